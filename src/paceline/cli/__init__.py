@@ -1,0 +1,37 @@
+"""The command line. Each command lives in its own module, loaded only when it is asked for."""
+
+import sys
+
+from cyclopts import App
+
+from paceline.errors import PacelineError
+
+COMMANDS = {
+    "demo": "Run one job against the sandbox, unpaced and then paced.",
+    "run": "Run a JSONL file of requests at quota speed, resumably.",
+    "serve": "Run the gateway: one queue for every app.",
+    "exec": "Run any program through a gateway of its own.",
+    "plan": "Forecast a job before it starts.",
+    "simulate": "Compare retry strategies on a virtual clock.",
+    "explain": "Say which limit a refusal is about, and the cure.",
+    "status": "Show what is left of each quota.",
+    "profiles": "List published limits.",
+    "probe": "Find an API's limits with a bounded live burst.",
+    "sandbox": "Run a rate-limited provider on loopback.",
+    "cache": "Show or clear the cache of answers.",
+}
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def main(arguments: list[str] | None = None) -> int:
+    app = App(name="paceline", help="Run calls to a rate-limited API at the fastest pace its quota allows.")
+    for order, (name, summary) in enumerate(COMMANDS.items()):
+        app.command(f"paceline.cli.{name}:command", name=name, help=summary, sort_key=order)
+    try:
+        return int(app(arguments, result_action="return_value") or 0)
+    except (PacelineError, OSError) as error:
+        print(f"paceline: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED

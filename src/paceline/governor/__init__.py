@@ -1,0 +1,1 @@
+"""The line of waiters, and the life of one call."""

@@ -1,0 +1,1 @@
+"""What responses teach about a pool."""

@@ -1,0 +1,1 @@
+"""What requests and responses mean, provider by provider."""
