@@ -55,7 +55,7 @@ class Window(Struct, array_like=True, tag="window"):
 
     def amend(self, now: int, change: int, arrived: int) -> None:
         cap = self.cap
-        if cap.mechanism == "fixed" or cap.mechanism == "calendar":  # noqa: SIM109 (faster than a tuple)
+        if cap.mechanism in ("fixed", "calendar"):
             index = bisect_right(self.expiries, arrived)
             latest = arrived + cap.window if cap.mechanism == "fixed" else self._expiry(arrived, arrived)
         else:
