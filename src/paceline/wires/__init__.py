@@ -1,0 +1,1 @@
+"""The HTTP clients that calls travel over. Each is a `Wire`, loaded only by whoever uses it."""
