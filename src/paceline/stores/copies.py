@@ -36,7 +36,7 @@ class Entry(NamedTuple):
         """Whether a store that has `found` in place of this entry has lost something that still matters."""
         if found.revision >= self.revision or now >= self.expires:
             return False
-        return found == MISSING or now - self.written < RECENT
+        return now - self.written < (USUAL_LIFE if found == MISSING else RECENT)
 
 
 MISSING = Entry(0, 0, 0, b"")
@@ -83,10 +83,13 @@ class Copies(Generic[Record]):
         try:
             return self._decode(data) if data else self._record_type()
         except (DecodeError, TypeError, ValueError) as error:
-            raise StoreError(
-                f"The record {key!r} in {self._store} cannot be read ({error}). "
-                f"To start it afresh, run: paceline status --forget {key!r}"
-            ) from None
+            raise self.unreadable(key, error) from None
+
+    def unreadable(self, key: str, why: object) -> StoreError:
+        return StoreError(
+            f"The record {key!r} in {self._store} cannot be read ({why}). "
+            f"To start it afresh, run: paceline status --forget {key!r}"
+        )
 
     def take(self, keys: tuple[str, ...]) -> dict[str, Copy[Record]]:
         for key, spoilt in self._taken.items():
@@ -128,7 +131,8 @@ class Copies(Generic[Record]):
                 raise StoreError(f"The record {key!r} cannot be stored ({error}), so it was left as it was.") from None
             if data != (copy.stored.data or self._blank):
                 life = min(max(self._keep_for(copy.record, now), SECOND), LONGEST_LIFE)
-                writes[key] = Entry(copy.best.revision + 1, now, now + life, data)
+                # An expiry never moves closer, or a process with an older copy would take it for a loss.
+                writes[key] = Entry(copy.best.revision + 1, now, max(now + life, copy.best.expires), data)
         return writes
 
     def commit(self, writes: dict[str, Entry]) -> None:

@@ -32,6 +32,9 @@ UPDATE = "UPDATE records SET revision = ?, written = ?, expires = ?, data = ? WH
 REPLACE = "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)"
 SWEEP = "DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE sweep_hour < ? LIMIT 32)"
 
+OS_ERRORS: dict[int | None, str] = {errno.EACCES: "PERM", errno.EPERM: "PERM", errno.EROFS: "READONLY"}
+OS_ERRORS |= {errno.ENOSPC: "FULL", errno.EDQUOT: "FULL"}
+
 CHECK_EVERY = 0.02  # seconds between looks at whether the file is still there
 LONGEST_NAP = 0.002
 COMMAND_PATIENCE = 5.0
@@ -124,9 +127,11 @@ class SqliteStore(ForkSafe, Store[Record]):
         code = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
         elsewhere = "name another place with store=, --store or $PACELINE_STORE"
         if isinstance(error, OSError):
-            code = "FULL" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "CANTOPEN"
-        if code.startswith(("READONLY", "CANTOPEN", "PERM", "IOERR_LOCK", "IOERR_RDLOCK", "IOERR_SHMMAP")):
+            code = OS_ERRORS.get(error.errno, "CANTOPEN")
+        if code.startswith(("READONLY", "PERM", "IOERR_LOCK", "IOERR_RDLOCK", "IOERR_SHMMAP")):
             return UnwritableError(f"No ledger can be kept in {self} ({error}). Make it writable, or {elsewhere}.")
+        if code.startswith("CANTOPEN"):
+            return StoreError(f"The ledger in {self} cannot be opened ({error}). Check the path, or {elsewhere}.")
         if code.startswith(("FULL", "IOERR")):
             return StoreError(
                 f"The ledger in {self} cannot be written ({error}). The disk may be full: free space, or {elsewhere}."
@@ -157,6 +162,8 @@ class SqliteStore(ForkSafe, Store[Record]):
         with suppress(FileExistsError):  # closing a file that SQLite has open would drop this process's locks on it
             self.path.touch(mode=0o600, exist_ok=False)
         self._file = self.path.stat()
+        if not (self.path.is_file() and os.access(self.path, os.R_OK | os.W_OK)):
+            raise PermissionError(errno.EACCES, "not a file that this user may change")
         cursor = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False).cursor()
         try:
             cursor.execute("PRAGMA synchronous = OFF")
