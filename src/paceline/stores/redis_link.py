@@ -25,8 +25,8 @@ class RedisLink:
             parts = urlsplit(url)
             if parts.scheme != "unix" and not (parts.hostname and (parts.path.strip("/") or "0").isdecimal()):
                 raise ValueError
-            if parts.scheme != "unix" and "@" in parts.path + parts.fragment + parts.query.partition("=")[0]:
-                raise ValueError
+            if "@" in parts.path + parts.fragment + parts.query.partition("=")[0]:
+                raise ValueError  # part of a password would pass for the address, and be shown in messages
             self._pool = ConnectionPool.from_url(url, **DEFAULTS)
             self._pool.connection_kwargs["decode_responses"] = False
             self.renew()
@@ -85,9 +85,7 @@ class RedisLink:
         self._timed_at = 0
 
     def _explain(self, error: Exception) -> StoreError:
-        words = str(error).rstrip(". ")
-        if password := self._pool.connection_kwargs.get("password"):
-            words = words.replace(password, "***")
+        words = str(error).partition(", with args")[0].rstrip(". ")  # Redis quotes a command that it does not know
         redis = f"Redis at {self.name}"
         if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
             return StoreError(f"{redis} refused access ({words}). Check the user and password in the store's URL.")

@@ -68,6 +68,8 @@ class SqliteStore(ForkSafe, Store[Record]):
             taken = copies.take(keys)
             for key, copy in taken.items():
                 if (found := execute(SELECT, (key,)).fetchone() or MISSING) != copy.stored:
+                    if tuple(map(type, found)) != (int, int, int, bytes):
+                        raise copies.unreadable(key, "its row is damaged")
                     copies.learn(key, Entry(*found), now)
             result = change([taken[key].record for key in keys])
             writes = copies.writes(now)
