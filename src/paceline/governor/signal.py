@@ -1,0 +1,41 @@
+"""A one-time event that any thread may set, and any thread or event loop may wait for."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Lock
+
+
+class Signal:
+    """It takes no lock to set, so a finalizer may do it."""
+
+    __slots__ = ("_wakers", "is_set")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._wakers: list[Callable[[], object]] = []
+
+    def set(self) -> None:
+        self.is_set = True
+        while self._wakers:
+            with suppress(IndexError, RuntimeError):  # another setter was quicker; the waiter's loop has closed
+                self._wakers.pop(0)()
+
+    def block(self, timeout: float = -1) -> None:
+        latch = Lock()
+        latch.acquire()
+        self._wakers.append(latch.release)
+        if not self.is_set:
+            latch.acquire(timeout=timeout)
+
+    async def wait(self, blocking: bool) -> None:
+        """With `blocking`, this holds the thread and never suspends."""
+        if blocking:
+            return self.block()
+        import asyncio  # slow to import, and programs without a loop never need it
+
+        loop = asyncio.get_running_loop()
+        woken = loop.create_future()
+        self._wakers.append(lambda: loop.call_soon_threadsafe(lambda: woken.done() or woken.set_result(None)))
+        if not self.is_set:
+            await woken
+        return None
