@@ -43,6 +43,10 @@ class Request(Struct, frozen=True):
     characters: int = 0  # of the prompt's text, which is what the "larger" rule counts
     max_tokens: int | None = None  # over all choices; None if unbounded; 0 for calls that generate nothing
     stream: bool = False
+    text_bytes: int = 0  # the text's size in UTF-8, which follows tokens across scripts better than characters do
+    attached: int = 0  # the part of `prompt` that is a guess at images, sound, files and sealed reasoning
+    tools: bool = False  # it has tools or an output schema, for which providers add a preamble
+    fetches: bool = False  # the provider adds input of its own: search results, an earlier response, a stored cache
 
 
 class Reading(Struct, frozen=True):
@@ -59,6 +63,7 @@ class Reading(Struct, frozen=True):
     rounding: int = 0  # how far `remaining` may overstate
     counts_this_call: bool = True  # False where `remaining` may leave out the call just made
     rule: Rule | None = None  # the charge rule that this family of headers implies
+    reset_at: int | None = None  # the reset by the provider's clock, where it gave a stamp: a fixed window's identity
 
 
 class Usage(Struct, frozen=True):
