@@ -39,7 +39,7 @@ class Writer:
             thread.join()
 
     def _reset(self) -> None:
-        self._process, self._lock, self._due = os.getpid(), threading.Lock(), False
+        self._process, self._lock, self._due = os.getpid(), threading.RLock(), False
         self._thread: threading.Thread | None = None
 
     def _run(self) -> None:

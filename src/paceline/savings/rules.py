@@ -17,6 +17,7 @@ _ROUTE = r"""
 """
 _TARGET = r"""
     (?P<model>\S+)
+    (?: \s for \s (?P<asked>\S+) )?
     (?: \s at \s (?P<upstream>\S+) (?: \s with \s \$?(?P<variable>\S+) )? (?: \s within \s (?P<limits>.+) )? )?
 """
 _ROUTE_EXAMPLES = "'small under 500 tokens', 'long over 100k tokens', 'small if easy', 'small under 500 tokens for big'"
@@ -61,6 +62,7 @@ class Target(Struct, frozen=True):
     upstream: str | None = None  # a provider's name or a base URL
     key_variable: str | None = None  # the environment variable that holds its key
     limits: Sequence[str] = ()
+    asked: str | None = None  # only calls to this model spill here
 
     def __post_init__(self) -> None:
         if self.key_variable and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_variable):
@@ -104,4 +106,4 @@ def _parse_target(text: object) -> Target:
     if not match:
         raise InputError(f"Cannot read a spill-over. Write it like one of: {_TARGET_EXAMPLES}.")
     limits = re.split(" and ", match["limits"], flags=re.IGNORECASE) if match["limits"] else ()
-    return Target(match["model"], match["upstream"], match["variable"], tuple(limits))
+    return Target(match["model"], match["upstream"], match["variable"], tuple(limits), match["asked"])

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from paceline.providers.model import Request, Usage
+from paceline.providers.prices import price
 from paceline.savings.background import Writer
 from paceline.stores import Store, open_store, state_folder
 
@@ -28,6 +29,14 @@ class Saved(Struct, frozen=True):
     tokens: int = 0  # not sent or not made; for a prefix, read from the provider's cache
     dollars: float | None = None  # at list prices; None where none is known
 
+    def __str__(self) -> str:
+        """`900 calls, 41,000 tokens, $1.20`."""
+        parts = [f"{self.calls:,} {'call' if self.calls == 1 else 'calls'}", f"{self.tokens:,} tokens"]
+        if self.dollars is not None:
+            sign, amount = "-" * (self.dollars < 0), abs(self.dollars)
+            parts.append(f"{sign}${amount:,.{4 if 0 < amount < 0.1 else 2}f}")
+        return ", ".join(parts)
+
 
 class Totals(Struct):
     """The stored record of one row."""
@@ -40,7 +49,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.repeats = 0  # identical calls that were sent again, because they did not ask for a repeatable answer
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a finalizer may close a stream, and so count it, at any moment
         self._rows: dict[Row, Counter[str]] = defaultdict(Counter)
         self._unstored: dict[Row, Counter[str]] = defaultdict(Counter)
         self._process = os.getpid()
@@ -54,7 +63,7 @@ class Tally:
         counts = {name: getattr(usage, name) or 0 for name in usage.__struct_fields__} | {"applied": 1, "calls": calls}
         row = (switch, request.provider, request.model, asked)
         if self._process != os.getpid():  # the parent stores what it counted
-            self._process, self._lock, self._unstored = os.getpid(), threading.Lock(), defaultdict(Counter)
+            self._process, self._lock, self._unstored = os.getpid(), threading.RLock(), defaultdict(Counter)
         with self._lock:
             if len(self._rows) >= MAX_ROWS and row not in self._rows:
                 row = (switch, "", "", "")
@@ -65,7 +74,7 @@ class Tally:
     def saved(self) -> list[Saved]:
         """One entry for each switch that has acted."""
         with self._lock:
-            rows = {row: counts.copy() for row, counts in self._rows.items()}
+            rows = {row: counts.copy() for row, counts in list(self._rows.items())}
         return _summarise(rows)
 
     def total(self) -> Saved:
@@ -78,7 +87,8 @@ class Tally:
             return ""
         return (
             f"{self.repeats:,} repeated {'call was' if self.repeats == 1 else 'calls were'} sent again, since sampled "
-            'answers may be meant to differ. To reuse answers, set temperature 0 or a seed, or cache="all" (--cache-all).'
+            "answers may be meant to differ. To reuse answers, set temperature 0 or a seed, "
+            'or cache="all" (--cache-all).'
         )
 
     def flush(self) -> None:
@@ -130,4 +140,17 @@ def _summarise(rows: Mapping[Row, Counter[str]]) -> list[Saved]:
 
 
 def _appraise(row: Row, counts: Counter[str]) -> Saved:
-    return Saved(row[0], counts["applied"], counts["calls"], counts["input_tokens"] + counts["output_tokens"])
+    switch, provider, model, asked = row
+    applied = counts["applied"]
+    # Rates can depend on a prompt's size, so the average call is priced.
+    average = [round(counts[name] / applied) for name in Usage.__struct_fields__]
+    cost = price(provider, model, *average)
+    tokens, without, paid = 0, None, None
+    if switch in ("cache", "trim"):
+        tokens, without, paid = counts["input_tokens"] + counts["output_tokens"], cost, 0.0
+    elif switch == "reuse_prefix":
+        tokens, without, paid = counts["cached_tokens"], price(provider, model, *average[:2]), cost
+    elif switch == "route":
+        without, paid = price(provider, asked, *average), cost
+    dollars = None if without is None or paid is None else (without - paid) * applied
+    return Saved(switch, applied, counts["calls"], tokens, dollars)
