@@ -1,0 +1,89 @@
+"""One line of the output: OpenAI's batch output format, plus what a later run needs in order to resume."""
+
+import base64
+import hashlib
+import os
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from paceline.jobs import Row
+
+VERSION = 1
+
+
+class Response(Struct, gc=False):
+    status_code: int
+    request_id: str
+    body: Raw
+
+
+class Failure(Struct, gc=False):
+    code: str
+    message: str
+
+
+class Receipt(Struct, gc=False, omit_defaults=True):
+    version: int
+    request: str = ""  # the digest of what was asked
+    retry: bool = False  # the row failed for a passing reason
+    cost: float = 0.0  # in dollars, where the price is known
+    savings: dict[str, str] | None = None  # what a saving did to this call
+
+
+class Result(Struct, gc=False):
+    id: str
+    custom_id: str
+    response: Response | None
+    error: Failure | None
+    paceline: Receipt
+
+
+read_result = msgspec.json.Decoder(Result).decode
+_encode = msgspec.json.Encoder().encode
+_sorted = msgspec.json.Encoder(order="sorted").encode
+_check = msgspec.json.Decoder(Raw).decode
+
+
+def as_line(result: Result) -> bytes:
+    return _encode(result) + b"\n"
+
+
+def new_id() -> str:
+    return f"batch_req_{os.urandom(12).hex()}"
+
+
+def digest(row: Row, fields: dict[str, Any]) -> str:
+    """The same for a request that was saved again with other spacing, escapes or order of keys."""
+    meaning = f"{row.method} {row.url} ".encode() + _sorted(fields)
+    if b'"properties"' in meaning:
+        meaning += _encode(_property_order(fields))
+    return hashlib.sha256(meaning).hexdigest()[:24]
+
+
+def _property_order(value: Any) -> list[str]:
+    """The one order of keys that has a meaning: a model writes a schema's properties as they are listed."""
+    if isinstance(value, list):
+        return [name for item in value for name in _property_order(item)]
+    if not isinstance(value, dict):
+        return []
+    listed = value.get("properties")
+    return [*(listed if isinstance(listed, dict) else ()), *_property_order([value[key] for key in sorted(value)])]
+
+
+def as_json(body: bytes) -> Raw | None:
+    """A JSON body on one line, with its numbers and strings untouched. None if it is not JSON."""
+    try:
+        body.decode()
+        return Raw(msgspec.json.format(_check(body), indent=-1))
+    except (ValueError, RecursionError):
+        return None
+
+
+def as_string(body: bytes) -> Raw:
+    """Any other body: text as a string, and sound or pictures as {"base64": ...}."""
+    try:
+        return Raw(_encode(body.decode()))
+    except UnicodeDecodeError:
+        return Raw(_encode({"base64": base64.b64encode(body).decode()}))
