@@ -1,1 +1,46 @@
 """Run calls to a rate-limited API at the fastest pace its quota allows, without being refused."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from paceline.clients import pace as pace
+    from paceline.errors import InputError as InputError
+    from paceline.errors import PacelineError as PacelineError
+    from paceline.errors import QuotaError as QuotaError
+    from paceline.errors import StoreError as StoreError
+    from paceline.governor.exchange import Wait as Wait
+    from paceline.governor.limiter import Limiter as Limiter
+    from paceline.governor.limiter import Permit as Permit
+    from paceline.governor.status import forget as forget
+    from paceline.governor.status import read_status as read_status
+    from paceline.governor.virtual import VirtualClock as VirtualClock
+    from paceline.sandbox import Sandbox as Sandbox
+
+# Each name is loaded when it is first used, so that a program pays only for what it needs.
+_HOMES = {
+    "pace": "clients",
+    "InputError": "errors",
+    "PacelineError": "errors",
+    "QuotaError": "errors",
+    "StoreError": "errors",
+    "Wait": "governor.exchange",
+    "Limiter": "governor.limiter",
+    "Permit": "governor.limiter",
+    "forget": "governor.status",
+    "read_status": "governor.status",
+    "VirtualClock": "governor.virtual",
+    "Sandbox": "sandbox",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'paceline' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"paceline.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

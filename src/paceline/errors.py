@@ -1,6 +1,6 @@
 """Every error that Paceline raises on purpose."""
 
-from typing import Literal
+from typing import Any, Literal
 
 Kind = Literal[
     "requests_rate",
@@ -32,6 +32,8 @@ class QuotaError(PacelineError):
 
     `cap` names the limit, and `wait` is the seconds until it clears: None if waiting will not help or nobody knows.
     """
+
+    shortfalls: tuple[Any, ...] = ()  # a `quota.Shortfall` for each cap that was short
 
     def __init__(self, message: str, kind: Kind = "unknown_rate", cap: str = "", wait: float | None = None) -> None:
         super().__init__(message)

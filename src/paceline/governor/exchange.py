@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from paceline.errors import PacelineError
 from paceline.providers.model import Refusal, Usage
+from paceline.quota import Unit
 
 Result = TypeVar("Result")
 
@@ -22,6 +23,7 @@ class Wait(Struct, frozen=True):
     cap: str  # what it waits for, such as "20 requests/min"
     place: int  # 1 at the head of the line
     seconds: float | None  # the expected wait; None when it depends on calls in flight ending
+    unit: Unit | None = None  # what that cap counts
 
 
 class Caller(Struct, frozen=True):
@@ -40,9 +42,11 @@ class Outgoing(Struct):
     body: bytes  # empty for an upload that is streamed, which the wire alone holds
     replayable: bool = True  # False if the body can be sent only once
     priority: int = 0  # higher goes first
-    max_wait: float | None = None  # overrides the pacer's
-    on_wait: Callable[[Wait], object] | None = None  # likewise
+    max_wait: float | None = None  # the shorter of this and the pacer's holds
+    on_wait: Callable[[Wait], object] | None = None  # replaces the pacer's
     caller: Caller | None = None
+    on_turn: "Callable[[], Outgoing] | None" = None  # asked once, when the wait is over, for what to send instead
+    cached_tokens: int = 0  # the input that the provider is expected to read from its prefix cache
 
 
 class Reply:

@@ -20,22 +20,33 @@ class Signal:
             with suppress(IndexError, RuntimeError):  # another setter was quicker; the waiter's loop has closed
                 self._wakers.pop(0)()
 
-    def block(self, timeout: float = -1) -> None:
+    def block(self, timeout: float | None = None) -> None:
         latch = Lock()
         latch.acquire()
         self._wakers.append(latch.release)
         if not self.is_set:
-            latch.acquire(timeout=timeout)
+            latch.acquire(timeout=-1 if timeout is None else max(0, timeout))
 
-    async def wait(self, blocking: bool) -> None:
-        """With `blocking`, this holds the thread and never suspends."""
+    async def wait(self, blocking: bool, timeout: float | None = None) -> bool:
+        """Whether it was set in time. With `blocking`, this holds the thread and never suspends."""
         if blocking:
-            return self.block()
+            self.block(timeout)
+            return self.is_set
         import asyncio  # slow to import, and programs without a loop never need it
 
         loop = asyncio.get_running_loop()
         woken = loop.create_future()
-        self._wakers.append(lambda: loop.call_soon_threadsafe(lambda: woken.done() or woken.set_result(None)))
-        if not self.is_set:
-            await woken
-        return None
+
+        def wake() -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        self._wakers.append(lambda: loop.call_soon_threadsafe(wake))
+        timer = None if timeout is None else loop.call_later(timeout, wake)
+        try:
+            if not self.is_set:
+                await woken
+        finally:
+            if timer:
+                timer.cancel()
+        return self.is_set

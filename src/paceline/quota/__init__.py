@@ -3,8 +3,8 @@
 from paceline.quota.caps import NOTHING, PER_MODEL, Cap, Cost, Mechanism, Origin, Unit
 from paceline.quota.durations import DAY, HOUR, MILLISECOND, MINUTE, MONTH, SECOND, spell_duration
 from paceline.quota.grammar import parse_limit, parse_limits
-from paceline.quota.ledger import Ledger, Shortfall
-from paceline.quota.meters import Bucket, Meter, Window, open_meter
+from paceline.quota.ledger import Ledger, Shortfall, shortfall
+from paceline.quota.meters import Bucket, Meter, Window, open_meter, reopen_meter
 
 __all__ = [
     "DAY",
@@ -28,5 +28,7 @@ __all__ = [
     "open_meter",
     "parse_limit",
     "parse_limits",
+    "reopen_meter",
+    "shortfall",
     "spell_duration",
 ]

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from paceline.errors import Kind
 from paceline.quota.durations import HOUR, spell_window
@@ -29,6 +30,20 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
         """One call. `cached_tokens` is the part of the input that was read from a cache."""
         total = input_tokens + output_tokens
         return Cost(1, total, total - cached_tokens, input_tokens, output_tokens)
+
+    def at_least(self, other: "Cost") -> "Cost":
+        """The larger of the two, unit by unit."""
+        return Cost(
+            max(self.requests, other.requests),
+            max(self.tokens, other.tokens),
+            max(self.uncached_tokens, other.uncached_tokens),
+            max(self.input_tokens, other.input_tokens),
+            max(self.output_tokens, other.output_tokens),
+            max(self.concurrent, other.concurrent),
+        )
+
+    def times(self, count: int) -> "Cost":
+        return Cost(*(amount * count for amount in astuple(self)))
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(

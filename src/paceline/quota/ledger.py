@@ -25,6 +25,15 @@ class Shortfall(Struct, frozen=True):
         return self.needed > self.cap.amount
 
 
+def shortfall(meter: Meter, needed: int, promised: int, now: int) -> Shortfall | None:
+    cap = meter.cap
+    if needed + promised > cap.amount:
+        clears = None
+    elif (clears := meter.ready(now, needed + promised)) <= now:
+        return None
+    return Shortfall(cap, needed, max(0, cap.amount - meter.used(now) - promised), clears)
+
+
 class Ledger(Struct, array_like=True):
     """The meters of one scope."""
 
@@ -40,16 +49,12 @@ class Ledger(Struct, array_like=True):
         `held` is room that is promised but not charged: the slots of calls in flight (this call's too), and output
         that they have yet to make.
         """
-        short = []
+        found = []
         for meter in self.meters:
-            cap = meter.cap
-            needed, promised = getattr(cost, cap.unit), getattr(held, cap.unit)
-            if needed + promised > cap.amount:
-                clears = None
-            elif (clears := meter.ready(now, needed + promised)) <= now:
-                continue
-            short.append(Shortfall(cap, needed, max(0, cap.amount - meter.used(now) - promised), clears))
-        return short
+            unit = meter.cap.unit
+            if short := shortfall(meter, getattr(cost, unit), getattr(held, unit), now):
+                found.append(short)
+        return found
 
     def charge(self, cost: Cost, now: int, arrives: int | None = None) -> None:
         """Spend, whether or not it fits. `arrives` is the latest that the provider may see the call."""

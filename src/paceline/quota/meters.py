@@ -88,6 +88,16 @@ class Window(Struct, array_like=True, tag="window"):
             expiries.insert(index, expiry)
             self.amounts.insert(index, amount)
 
+    def release(self, amount: int) -> None:
+        """Let go of `amount`, from the entries that would clear first."""
+        while amount > 0 and self.amounts:
+            freed = min(amount, self.amounts[0])
+            self.amounts[0] -= freed
+            self.held -= freed
+            amount -= freed
+            if not self.amounts[0]:
+                del self.expiries[0], self.amounts[0]
+
     def shift(self, by: int) -> None:
         """Follow a clock that jumped. A calendar is the clock, so it stays."""
         if self.cap.mechanism != "calendar":
@@ -137,6 +147,13 @@ class Bucket(Struct, array_like=True, tag="bucket"):
             self.amend(now, -amount, was)
             self.charge(now, amount, arrives)
 
+    def level(self, now: int) -> float:
+        return self.cap.amount - max(0, self.full_at - now) * self.cap.amount / self.cap.window
+
+    def set_level(self, now: int, level: float) -> None:
+        emptiness = min(max(0, 1 - level / (self.cap.amount or 1)), 100)
+        self.full_at, self.fraction = now + round(emptiness * self.cap.window), 0
+
     def shift(self, by: int) -> None:
         self.full_at += by
 
@@ -178,6 +195,8 @@ def reopen_meter(old: Meter, cap: Cap, now: int) -> Meter:
     new = open_meter(cap)
     if isinstance(old, Window) and isinstance(new, Window) and old.cap.window == cap.window:
         new.expiries, new.amounts, new.held = old.expiries[:], old.amounts[:], old.held
+    elif isinstance(old, Bucket) and isinstance(new, Bucket):
+        new.set_level(now, old.level(now) + cap.amount - old.cap.amount)
     elif used := old.used(now):
         new.charge(now, used, now)
     return new

@@ -1,0 +1,84 @@
+"""One transaction of a line: record what calls have reported, then serve as many waiters as fit.
+
+A store may run a round again on newer books, so a round changes only the books. Its results say what to do next.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from paceline.errors import QuotaError
+from paceline.governor import wording
+from paceline.governor.admission import Admission, as_wait, slowest
+from paceline.governor.book import Book
+from paceline.governor.clock import NEVER
+from paceline.governor.exchange import Wait
+from paceline.governor.ticket import SLOT, Ticket
+from paceline.learning.obstacle import Obstacle
+from paceline.quota import NOTHING, Cost
+
+if TYPE_CHECKING:
+    from paceline.governor.gate import Gate
+
+Note = Callable[[list[Book], int], object]  # something that a call has to record, given the books and the time
+
+
+class Round:
+    head: Ticket | None = None  # the first who must wait
+    head_since = 0
+    worst: Obstacle | None = None  # what it waits for
+    recheck = NEVER  # when to look again, on the books' clock
+    needs_an_end = False  # a call has to end first
+
+    def __init__(self, gate: "Gate", admission: Admission, steady: int) -> None:
+        self._gate, self.admission, self._steady = gate, admission, steady
+        self.failed: dict[Ticket, QuotaError] = {}
+        self.news: dict[Ticket, Wait] = {}
+
+    def serve(self, overdue: set[Ticket], newcomers: list[Ticket]) -> None:
+        gate, admission = self._gate, self.admission
+        undecided = len(overdue)
+        found: list[Obstacle] = []
+        for ticket in gate.line:
+            since = gate.head_since if ticket is gate.head else admission.now
+            admission.rank = 0 if ticket.takes_turns else -ticket.priority, since
+            found, hopeless = admission.judge(ticket, max(0, min(ticket.standstill, ticket.deadline - self._steady)))
+            if hopeless:
+                self._fail(ticket, found)
+            elif not found or (undecided and all(one.brief for one in found)):  # mere caution fails nobody
+                admission.grant(ticket, gate.clock.guard)
+            elif ticket in overdue:
+                self._fail(ticket, found)
+            else:
+                self.head, self.head_since = ticket, since
+                self._hold(found)
+                break
+            undecided -= ticket in overdue
+        if self.head and self.worst and not self.worst.brief:
+            served = set(admission.granted) | self.failed.keys()
+            for ticket in overdue - served:
+                self._fail(ticket, found)
+            gone = sum((ticket.weight + SLOT for ticket in served), NOTHING)
+            for ticket in newcomers:
+                if ticket.state == "waiting" and ticket not in served and ticket not in overdue:
+                    self._forecast(ticket, (gate.line.ahead_of(ticket) - gone).at_least(NOTHING), self.worst)
+
+    def _hold(self, found: list[Obstacle]) -> None:
+        self.worst = slowest(found)
+        self.needs_an_end = any(one.clears is None or one.brief for one in found)
+        if timed := [min(one.clears or NEVER, one.recheck or NEVER) for one in found if one.clears or one.recheck]:
+            self.recheck = max(timed) if all(one.clears for one in found) else min(timed)
+
+    def _forecast(self, ticket: Ticket, ahead: Cost, leader: Obstacle) -> None:
+        admission = self.admission
+        worst, ready = admission.forecast(ticket, ahead, leader)
+        limit = admission.now + ticket.deadline - self._steady
+        if worst and worst.outlasts(limit) and ticket is not self.head:
+            paused = not leader.shortfall and leader.outlasts(limit)
+            if worst.final or paused or admission.too_late(ticket, ahead, limit):
+                return self._fail(ticket, [worst])
+        self.news[ticket] = as_wait(worst, ready, ahead, admission.now)
+        return None
+
+    def _fail(self, ticket: Ticket, obstacles: list[Obstacle]) -> None:
+        bounded = ticket.deadline - self._steady < ticket.standstill
+        self.failed[ticket] = wording.give_up(self._gate.name, obstacles, self.admission.now, bounded)
