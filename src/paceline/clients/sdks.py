@@ -1,0 +1,81 @@
+"""Where each family of SDKs keeps its HTTP client. They are told apart by shape, so none of them is imported."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from paceline.clients.http_clients import Pacing, library_of, pace_in_place, paced_view
+from paceline.errors import InputError
+
+SUPPORTED = "openai, anthropic, groq, cerebras, together, cohere, mistralai, google-genai, httpx and httpx2"
+
+
+def installer_for(client: object) -> Callable[[Any, Pacing], object]:
+    if library_of(client):
+        return pace_in_place
+    held = {} if isinstance(client, type) else getattr(client, "__dict__", {})
+    if library_of(held.get("_client")) and hasattr(client, "with_options"):
+        return _pace_stainless
+    if "sdk_configuration" in held and _made_by(client, "mistralai"):
+        return _pace_mistral
+    if "_client_wrapper" in held and _made_by(client, "cohere"):
+        return _pace_cohere
+    if "_api_client" in held and _made_by(client, "google.genai"):
+        return _pace_genai
+    given = f"the class {client.__name__}" if isinstance(client, type) else f"a {type(client).__qualname__}"
+    raise InputError(
+        f"Cannot pace {given}. pace() takes a client, as in pace(OpenAI()), from one of: {SUPPORTED}. "
+        "For a framework, pace the client inside it. For anything else, use a Limiter or `paceline serve`."
+    )
+
+
+def _made_by(client: object, package: str) -> bool:
+    return any(kind.__module__.startswith(f"{package}.") for kind in type(client).__mro__)
+
+
+def _pace_stainless(client: Any, pacing: Pacing) -> None:
+    """OpenAI, Anthropic, Groq, Cerebras and Together, whose SDKs come from one generator."""
+    client._client = paced_view(client._client, pacing)
+
+
+def _pace_mistral(client: Any, pacing: Pacing) -> None:
+    settings = client.sdk_configuration
+    views = {name: paced_view(http, pacing) for name in ("client", "async_client") if (http := getattr(settings, name))}
+    vars(settings).update(views)
+
+
+def _pace_cohere(client: Any, pacing: Pacing) -> None:
+    sender = client._client_wrapper.httpx_client
+    sender.httpx_client = paced_view(sender.httpx_client, msgspec.structs.replace(pacing, give_up=_raise_as_cohere))
+
+
+def _raise_as_cohere(status: int, headers: dict[str, str], body: bytes) -> None:
+    """Cohere's SDK retries these statuses whatever their headers say, but lets its own errors through."""
+    from cohere.errors import ServiceUnavailableError, TooManyRequestsError
+
+    if error := {429: TooManyRequestsError, 503: ServiceUnavailableError}.get(status):
+        try:
+            details = msgspec.json.decode(body)
+        except msgspec.DecodeError:
+            details = body.decode(errors="replace")
+        raise error(body=details, headers=headers)
+
+
+def _pace_genai(client: Any, pacing: Pacing) -> None:
+    api = client._api_client
+    options = api._http_options
+    aiohttp_only = (options.async_client_args or {}).keys() - api._async_httpx_client_args.keys()
+    beyond_httpx = api._use_aiohttp() and (options.aiohttp_client or aiohttp_only)
+    if beyond_httpx or api._use_google_auth_sync() or api._use_google_auth_async():
+        raise InputError(
+            "Cannot pace this google-genai client, whose aiohttp or client-certificate settings httpx would not keep. "
+            "Put those settings on HttpOptions(httpx_client=..., httpx_async_client=...) instead."
+        )
+    api._use_aiohttp = lambda: False
+    # Clients that the SDK made are its alone, and its sub-clients may already hold them.
+    api._httpx_client = (paced_view if options.httpx_client else pace_in_place)(api._httpx_client, pacing)
+    outer = api._async_httpx_client
+    api._async_httpx_client = (paced_view if options.httpx_async_client else pace_in_place)(outer, pacing)
+    if getattr(outer, "_per_loop", False):  # it sends through an inner client for each event loop
+        outer._client_for_running_loop = lambda: pace_in_place(type(outer)._client_for_running_loop(outer), pacing)
