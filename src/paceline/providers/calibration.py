@@ -14,9 +14,12 @@ from paceline.providers.prompts import BYTES_PER_TOKEN
 
 # Slopes are tokens for each four bytes of text.
 _SPARSE, _USUAL, _DENSE = 4 / 4.4, 1.05, 4 / 2.8
-_SLOPE_DOUBT = _DENSE - _USUAL
+_STEEPEST = 4.0
 _TEMPLATE, _TOOL_TEMPLATE = 16, 600  # allowed for until one is measured
+_LARGEST_TEMPLATE = 2000
 _FIRST_OUTPUT = 256
+_SMALL = 100  # below this many tokens, a miss of a few says little about larger prompts
+_REACH = 10  # how many times their own size samples can speak for
 
 _MEMORY = 0.9  # the weight that the past keeps at each new sample
 _ERROR_MEMORY = 0.95
@@ -33,7 +36,7 @@ class _Line(Struct, array_like=True, gc=False):
     variance: float = 0.0  # weighted sums about the means
     covariance: float = 0.0
     slope: float = _USUAL
-    doubt: float = _SLOPE_DOUBT  # how far off the slope may be
+    doubt: float = 0.0  # how far off the slope may be
     error: float = 0.0  # the largest recent relative miss
 
     def at(self, size: float) -> float:
@@ -42,12 +45,19 @@ class _Line(Struct, array_like=True, gc=False):
     def bounds(self, size: float) -> tuple[float, float]:
         tokens, distance = self.at(size), abs(size - self.size)
         margin = distance * self.doubt + min(_LEAST_ERROR * tokens, 8 * distance)  # none at a size that was measured
-        return tokens / (1 + self.error) - margin, tokens * (1 + self.error) + margin
+        margin += self.error * max(tokens, _SMALL)
+        # What passed for dense text in small prompts may have been a template. A large call must not fail on that.
+        unproven = max(0.0, size - _REACH * self.size) * max(0.0, self.slope - self.doubt - _SPARSE) * self._guessed()
+        return max(tokens - margin - unproven, min(tokens, size) / 2), tokens + margin
 
-    def learn(self, size: float, tokens: int) -> None:
+    def _guessed(self) -> float:
+        """How much of the slope is guessed rather than fitted."""
+        return _STIFFNESS / (self.variance + _STIFFNESS)
+
+    def learn(self, size: float, tokens: int, templated: bool) -> None:
         if self.weight:
             expected = self.at(size)
-            miss = (abs(tokens - expected) - abs(size - self.size) * self.doubt) / min(tokens, expected)
+            miss = (abs(tokens - expected) - abs(size - self.size) * self.doubt) / max(expected, _SMALL)
             self.error = min(1.0, max(miss, self.error * _ERROR_MEMORY))
 
         weight = 1 / tokens**2
@@ -58,13 +68,20 @@ class _Line(Struct, array_like=True, gc=False):
         self.variance = self.variance * _MEMORY + weight * step * (size - self.size)
         self.covariance = self.covariance * _MEMORY + weight * step * (tokens - self.tokens)
 
-        # Until sizes vary, take tokens to be in proportion, unless a template could well be most of them.
-        ratio = self.tokens / self.size
-        proportional = self.tokens >= 100 and ratio <= (2.1 if self.tokens < 3000 else 4)
-        guess = ratio if proportional else _USUAL
-        trust = _STIFFNESS / (self.variance + _STIFFNESS)
-        self.slope = min(4.0, max(0.25, (self.covariance + _STIFFNESS * guess) / (self.variance + _STIFFNESS)))
-        self.doubt = 0.0 if proportional else _SLOPE_DOUBT * trust
+        least, most = _likely_slopes(self.size, self.tokens, templated)
+        fitted = (self.covariance + _STIFFNESS * (least + most) / 2) / (self.variance + _STIFFNESS)
+        self.slope = min(_STEEPEST, max(1 / _STEEPEST, fitted))
+        self.doubt = (most - least) / 2 * self._guessed()
+
+
+def _likely_slopes(size: float, tokens: float, templated: bool) -> tuple[float, float]:
+    """What prompts of one size say of the slope: tokens are in proportion, unless a template may be much of them."""
+    ratio, beyond_dense = tokens / size, tokens - 1.05 * _DENSE * size
+    if tokens < _SMALL or ratio > _STEEPEST:
+        return _SPARSE, _DENSE
+    if beyond_dense > _LARGEST_TEMPLATE or (beyond_dense <= 0 and not templated):
+        return ratio, ratio
+    return min(ratio, _SPARSE), ratio if ratio < 2.2 else _DENSE
 
 
 class _Recent(Struct, array_like=True, gc=False):
@@ -125,10 +142,10 @@ class Calibration(Struct, array_like=True):
         beyond_text = max(0.0, usage.input_tokens - line.at(size))
         if request.fetches:
             self.fetched.learn(max(0.0, beyond_text - request.attached))
-        elif request.attached:
+        elif request.attached > size / 20:
             self.attachment_scale.learn(min(50.0, beyond_text / request.attached))
         else:
-            line.learn(size, usage.input_tokens)
+            line.learn(size, usage.input_tokens, request.tools)
 
 
 def _text_size(request: Request) -> float:

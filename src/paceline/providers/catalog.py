@@ -15,7 +15,7 @@ class Provider(Struct, frozen=True):
     name: str
     title: str
     hosts: tuple[str, ...] = ()  # shell patterns
-    base_url: str = ""  # as its own SDK takes it; empty where each customer has their own
+    base_url: str = ""  # what stands before the endpoint's path; empty where each customer has their own
     key_variable: str = ""
     base_url_variable: str = ""
     key_header: str = "authorization"  # which takes `Bearer KEY`; any other header takes the bare key

@@ -34,6 +34,6 @@ def error_body(request: Request | None, status: int, message: str, code: str) ->
         body = {"error": {"code": status, "message": message, "status": google_status, "details": [reason]}}
     else:
         error = {"message": message, "type": openai_type, "param": None, "code": code}
-        flat = api == "http" or provider in ("cerebras", "cohere", "mistral")
+        flat = api == "http" or provider in ("cerebras", "cohere", "mistral")  # these keep the fields at the top
         body = {**error, "error": error} if flat else {"error": error}
     return msgspec.json.encode(body)

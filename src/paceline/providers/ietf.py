@@ -10,8 +10,8 @@ _LONGEST_FIELD = 4096
 _ITEM = re.compile(r'(?:"[^"]*"|[^,"])+')
 _PARAMETER = re.compile(r'(?:"[^"]*"|[^;"])+')
 _COUNT = re.compile(r"\s*([0-9]{1,15})(?:\.[0-9]*)?\s*(?:[,;]|$)")
-_UNITS: dict[str, Unit] = {"requests": "requests", "request": "requests", "concurrent-requests": "concurrent"}
-_UNITS |= {"tokens": "tokens"}
+_NOT_A_WORD = re.compile(r"[^A-Za-z0-9_-]")
+_UNITS: dict[str, Unit] = {"requests": "requests", "tokens": "tokens", "concurrent-requests": "concurrent"}
 
 
 def read_count(text: str | None) -> int | None:
@@ -34,34 +34,43 @@ def read_fields(headers: Headers) -> list[Reading]:
     """One reading for each policy, with what `RateLimit` says is left of it."""
     states = dict(_items(headers.get("ratelimit", "")))
     policies = _items(headers.get("ratelimit-policy", ""))
-    keyed = dict(name.partition("=")[::2] for name in states)
-    if limit := read_count(keyed.get("limit")):  # draft 7 does not name its policies
-        current = policy_window(headers.get("ratelimit-policy", ""), limit)
-        policies = [
-            (name, policy) for name, policy in policies if (read_count(name), _window(policy)) != (limit, current)
-        ]
-        policies.insert(0, ("current", {"q": str(limit), "w": f"{current or 0}ns"}))
-        states = {"current": {"r": keyed.get("remaining", ""), "t": keyed.get("reset", "")}}
+    keyed = {key.strip(): value for key, _, value in (name.partition("=") for name in states)}
+    if "remaining" in keyed:  # draft 7 names no policies, and speaks of the one that is nearest its limit
+        limit = keyed.get("limit", "")
+        window = policy_window(headers.get("ratelimit-policy", ""), read_count(limit) or 0)
+        policies.insert(0, ("", {"q": limit, "w": f"{window or 0}ns"}))
+        states = {"": {"r": keyed["remaining"], "t": keyed.get("reset", "")}}
+    described = dict(policies)
+    policies += [(name, {"q": ""}) for name in states if name not in described]  # `RateLimit-Policy` is optional
 
-    readings = {}
+    readings: dict[str, Reading] = {}
     for name, policy in policies:
-        limit, unit = read_count(policy.get("q", name)), _UNITS.get(policy.get("qu", "requests"))
-        if not limit or unit is None:
-            continue
-        window, state = None if unit == "concurrent" else _window(policy), states.get(name, {})
-        remaining = read_count(state.get("r", state.get("a")))  # draft 12 renamed `r` and `t`
-        label = policy_name(unit, window) if window else unit if name == "current" else f"{unit}-{limit}"
-        if label not in readings or limit < readings[label].limit:
-            readings[label] = Reading(
-                label,
-                unit,
-                limit,
-                remaining if remaining is not None and remaining <= limit else None,
-                window,
-                reset=read_duration(state.get("t", state.get("w", ""))),
-                reset_step=SECOND,
-            )
+        reading = _reading(name, policy, states.get(name, {}))
+        if reading and (reading.name not in readings or reading.limit < readings[reading.name].limit):
+            readings[reading.name] = reading
     return list(readings.values())
+
+
+def _reading(name: str, policy: dict[str, str], state: dict[str, str]) -> Reading | None:
+    limit, unit = read_count(policy.get("q", name)), _UNITS.get(policy.get("qu", "requests"))
+    remaining = read_count(state.get("r", state.get("a")))  # draft 12 renamed `r` and `t`
+    reset = read_duration(state.get("t", state.get("w", "")))
+    if unit is None:
+        return None
+    label = f"{unit}-{_NOT_A_WORD.sub('', name)[:32]}".rstrip("-")
+    if not limit:
+        return without_limit(label, unit, remaining, reset, SECOND)
+    window = None if unit == "concurrent" else _window(policy)
+    remaining = remaining if remaining is not None and remaining <= limit else None
+    label = policy_name(unit, window) if window else label
+    return Reading(label, unit, limit, remaining, window, reset=reset, reset_step=SECOND)
+
+
+def without_limit(name: str, unit: Unit, remaining: int | None, reset: int | None, step: int) -> Reading | None:
+    """So many more calls until the reset. That is enough to pace by, though it leaves the limit unknown."""
+    if unit != "requests" or remaining is None or reset is None or remaining + 1 >= 10**15:
+        return None
+    return Reading(name, unit, remaining + 1, remaining, None, "sliding", reset, step, limit_stated=False)
 
 
 def policy_name(unit: Unit, window: int) -> str:

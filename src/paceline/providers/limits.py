@@ -82,7 +82,17 @@ def _read(counter: _Counter, headers: Headers, now: int) -> Reading | None:
             limit = used + remaining
         elif limit is not None and remaining is None:
             remaining = max(0, limit - used)
-    if limit is None or not (limit or family.zero_is_a_limit):
+
+    reset, step, reset_at = None, 0, None
+    if counter.reset:
+        reset, step, reset_at = _read_reset(headers[counter.reset])
+    if reset_at is not None:
+        date = response_time(headers)
+        reset = time_until(reset_at, now if date is None else date)
+        step = step if date is None else SECOND
+    if limit is None:
+        return ietf.without_limit(name, counter.unit, remaining, reset, step)
+    if not limit and not family.zero_is_a_limit:
         return None
 
     if counter.period:
@@ -95,13 +105,6 @@ def _read(counter: _Counter, headers: Headers, now: int) -> Reading | None:
     elif family.shows_the_cap_that_was_hit:
         name = f"{name}-{limit}"
 
-    reset, step, reset_at = None, 0, None
-    if counter.reset:
-        reset, step, reset_at = _read_reset(headers[counter.reset])
-    if reset_at is not None:
-        date = response_time(headers)
-        reset = time_until(reset_at, now if date is None else date)
-        step = step if date is None else SECOND
     return Reading(
         name,
         counter.unit,
@@ -164,7 +167,7 @@ def _counters(provider: str, names: tuple[str, ...]) -> tuple[_Counter, ...]:
     counters: dict[str, _Counter] = {}
     for name, roles in caps.items():
         parts = _CAP_NAME.fullmatch(name)  # other units, such as seconds of audio, cannot be counted here
-        if parts is None or not roles.keys() & {"limit", "used"}:
+        if parts is None:
             continue
         name = name or "requests"
         owner = PROVIDERS["anthropic"] if "anthropic-" in roles.get("limit", "") else family

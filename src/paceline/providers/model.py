@@ -64,6 +64,7 @@ class Reading(Struct, frozen=True):
     counts_this_call: bool = True  # False where `remaining` may leave out the call just made
     rule: Rule | None = None  # the charge rule that this family of headers implies
     reset_at: int | None = None  # the reset by the provider's clock, where it gave a stamp: a fixed window's identity
+    limit_stated: bool = True  # False where only `remaining` was given: `limit` is then the least it can be
 
 
 class Usage(Struct, frozen=True):

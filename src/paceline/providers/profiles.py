@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from paceline.errors import InputError
+from paceline.providers.catalog import PROVIDERS
 from paceline.providers.model import Metering, Reading, Rule
 from paceline.quota import DAY, HOUR, MINUTE, MONTH, SECOND, Cap, parse_limits
 from paceline.quota.durations import spell_window
@@ -143,12 +144,14 @@ def _read_profile(name: str, written: object) -> Profile:
         raise InputError(f"In the profile {name!r}: {str(error).rstrip('.')}.{hint}") from None
     if not caps and not table.note:
         raise InputError(f'The profile {name!r} has no limits. Add some: limits = ["20 requests/min"].')
-    provider = table.provider.lower()
+    provider = PROVIDERS.get(table.provider.lower())
+    if provider is None:
+        raise InputError(f"In the profile {name!r}, `provider` must be left out or be one of {', '.join(PROVIDERS)}.")
     return Profile(
         name=name.strip().lower(),
-        provider=provider,
+        provider=provider.name,
         caps=caps,
-        metering=Metering(table.charge),
+        metering=replace(provider.metering, rule=table.charge or provider.metering.rule),
         title=table.title,
         date=table.date,
         source=table.source,

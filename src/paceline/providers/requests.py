@@ -6,14 +6,18 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from paceline.providers.accounts import key_account, plain_name
+from paceline.providers.bodies import Options
 from paceline.providers.catalog import GENERIC, PROVIDERS
 from paceline.providers.model import Headers, Metering, Request
-from paceline.providers.prompts import Options, Prompt, read_body
+from paceline.providers.prompts import Prompt, read_body
 from paceline.providers.routes import Route, read_route
 
 _GENERATING = {"chat", "completions", "responses", "messages", "generate", "interactions"}
 _TOKENLESS = {"images", "audio", "videos", "ocr"}
-_LLM_SDK = re.compile(r"openai|anthropic|groq|cerebras|together|cohere|mistral|genai|sambanova|fireworks", re.I)
+_LLM_SDK = re.compile(
+    r"(async)?(azure)?(openai|anthropic\w*|groq|cerebras|together|sambanova|fireworks|cohere)/|mistral-client|google-genai",
+    re.I,
+)
 _FORM_MODEL = re.compile(rb'name="model"\r\n(?:[^\r\n]+\r\n){0,3}\r\n([^\r\n]{1,200})')
 _CHARGED_FOR_CACHE_READS = re.compile(r"claude-3-5-haiku|claude-3-haiku")
 
@@ -31,7 +35,7 @@ def read_request(method: str, url: str, headers: Headers, body: bytes) -> Reques
 
 
 def _from_llm_sdk(headers: Headers) -> bool:
-    return "anthropic-version" in headers or bool(_LLM_SDK.search(headers.get("user-agent", "")))
+    return "anthropic-version" in headers or bool(_LLM_SDK.match(headers.get("user-agent", "")))
 
 
 def _read_any_body(route: Route, headers: Headers, body: bytes) -> tuple[Options, Prompt]:

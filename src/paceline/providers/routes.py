@@ -10,7 +10,7 @@ from paceline.providers.accounts import plain_name
 from paceline.providers.catalog import GENERIC, Provider, provider_for
 
 # Endings that only a model's endpoint has.
-_MODEL_PATHS = {
+_MODEL_ENDINGS = {
     "chat": r"/(chat|agents)/completions",
     "completions": r"/(v1|fim|deployments/[^/]+)/completions",
     "embeddings": r"/embeddings|:embedContent|:batchEmbedContents",
@@ -22,7 +22,7 @@ _MODEL_PATHS = {
     "predict": r"/models/[^/]+(?<!count-tokens):(predict|predictLongRunning|rawPredict|streamRawPredict)",
 }
 # Endings that other APIs use too.
-_COMMON_PATHS = {
+_COMMON_ENDINGS = {
     "messages": r"/messages",
     "responses": r"/responses",
     "completions": r"/(completions|complete|generate)",
@@ -35,6 +35,10 @@ _COMMON_PATHS = {
     "ocr": r"/ocr",
     "videos": r"/videos(/generations)?",
 }
+_MODEL_PATH, _COMMON_PATH = (
+    re.compile("|".join(f"(?P<{api}>{ending})$" for api, ending in endings.items()))
+    for endings in (_MODEL_ENDINGS, _COMMON_ENDINGS)
+)
 _STORED_MESSAGES = re.compile(r"/threads/[^/]+/messages$")
 _LLM_HOUSEKEEPING = re.compile(
     r"/v1(beta)?/models(/|$)|/openai/|/tcp_warming$|/count_tokens$|:countTokens$|/messages/batches|/fine_tuning/"
@@ -68,8 +72,8 @@ def read_route(url: str) -> Route:
     path = unquote(path).rstrip("/")
     provider = provider_for(host)
 
-    model_api = _api_of(path, _MODEL_PATHS)
-    common_api = "" if _STORED_MESSAGES.search(path) else _api_of(path, _COMMON_PATHS)
+    model_api = _api_of(path, _MODEL_PATH)
+    common_api = "" if _STORED_MESSAGES.search(path) else _api_of(path, _COMMON_PATH)
     may_run_models = provider.llm or provider is GENERIC
     model = _MODEL_IN_PATH.search(path)
     account = re.search(provider.account_in_url, host + path) if provider.account_in_url else None
@@ -86,5 +90,6 @@ def read_route(url: str) -> Route:
     )
 
 
-def _api_of(path: str, endings: dict[str, str]) -> str:
-    return next((api for api, ending in endings.items() if re.search(f"(?:{ending})$", path)), "")
+def _api_of(path: str, endings: re.Pattern[str]) -> str:
+    ending = endings.search(path)
+    return (ending.lastgroup or "") if ending else ""

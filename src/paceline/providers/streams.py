@@ -2,7 +2,7 @@
 
 import re
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from paceline.providers.model import Refusal, Usage
 from paceline.providers.usage import Counts, read_report
@@ -11,6 +11,7 @@ LARGEST_EVENT = 16 * 2**20  # a larger one reaches the caller all the same, but 
 
 _USAGE = re.compile(rb'usage(?:Metadata)?"\s*:\s*\{')
 _FINISHED = re.compile(rb'"(?:finishReason|blockReason)"')
+_OPENING_EVENTS = ("message_start", "response.created", "response.in_progress")
 _STRUCTURE = re.compile(rb'[{}"\\]')
 
 
@@ -60,17 +61,16 @@ class StreamReader:
             return
         if report.usageMetadata:  # a running count, on every chunk
             self._final = self._final or bool(_FINISHED.search(event))
-        else:  # only Anthropic's opening event counts before the end
-            self._final = report.message is None
+        else:
+            self._final = report.type not in _OPENING_EVENTS
         if self._counts and not counts.promptTokenCount:  # counts are cumulative, and a later event may omit some
-            counts = replace(self._counts, **{name: value for name, value in _fields(counts) if value is not None})
+            counts = replace(self._counts, **_given(counts))
         self._counts = counts
 
 
-def _fields(counts: Counts) -> list[tuple[str, object]]:
-    """Its fields, without the zeros that stand for an input count that was given earlier."""
-    values = ((name, getattr(counts, name)) for name in Counts.__struct_fields__)
-    return [(name, value) for name, value in values if value or name in ("output_tokens", "completion_tokens")]
+def _given(counts: Counts) -> dict[str, object]:
+    """Its fields, without the nulls and zeros that stand for a count that was given earlier."""
+    return {name: value for name, value in asdict(counts).items() if value}
 
 
 class _Lines:

@@ -90,6 +90,7 @@ _NO_DETAILS = _Details()
 class Report(Struct, gc=False):
     """A response or a stream's event, and the places in it where usage may be."""
 
+    type: str | None = None
     usage: Counts | None = None
     usageMetadata: Counts | None = None
     meta: Counts | None = None

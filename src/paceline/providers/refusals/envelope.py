@@ -12,19 +12,22 @@ MAX_TEXT = 6_000
 MAX_VALUES = 400
 MAX_DEPTH = 12
 
-_CODE_KEYS = re.compile(r"(?:^| )(?:code|type|status|reason|error|name|source|title)$")
+_CODE_KEYS = re.compile(r"(?:^| )(?:code|type|status|reason|error|source|title)$")
+_CODE = re.compile(r"[\w.:#-]++(?: [\w.:#-]++){0,2}", re.ASCII)
 # Where servers echo the caller's own words, which must not be mistaken for theirs.
 _ECHO_KEYS = frozenset(
     ["input", "inputs", "prompt", "messages", "content", "request", "param", "loc", "model", "links", "path"]
 ) | {"failed generation", "flagged input", "request body", "previous errors", "documentation url", "stack"}
-_WRAPPED_STATUS = re.compile(r"\b(?:status|status ?code|error ?code|http|http error)\W{1,3}(429|529)\b", re.IGNORECASE)
+_WRAPPED_STATUS = re.compile(
+    r"(?:\b(?:status|(?:status|error) ?code|http(?: error)?)\W{1,3}|\[)(429|529)\b", re.IGNORECASE
+)
 
 
 @dataclass
 class Envelope:
     codes: list[str] = field(default_factory=list)  # as lower-case words: `rate limit exceeded`
     messages: list[str] = field(default_factory=list)
-    statuses: list[int] = field(default_factory=list)  # HTTP statuses inside the body, as proxies pass them on
+    statuses: list[int] = field(default_factory=list)  # refusing statuses inside the body, as proxies pass them on
     fields: dict[str, str] = field(default_factory=dict)  # the first scalar under each key, the key as words
     headers: dict[str, str] = field(default_factory=dict)  # headers that the body repeats
     quotas: list[tuple[str, str]] = field(default_factory=list)  # Google's violations: the id as words, and the value
@@ -55,11 +58,11 @@ class Envelope:
 
     def _add_scalar(self, key: str, value: str, depth: int) -> None:
         self.fields.setdefault(key, value)
-        if _CODE_KEYS.search(key) and len(value) <= 80:
+        if _CODE_KEYS.search(key) and len(value) <= 80 and _CODE.fullmatch(value):
             self.codes.append(split_words(value))
-            if re.fullmatch("[45][0-9][0-9]", value):
+            if value in ("402", "429", "503", "529"):
                 self.statuses.append(int(value))
-            if " " not in value and value.isascii():
+            if " " not in value:
                 return
         before, nested = _embedded_json(value)
         self.statuses += map(int, _WRAPPED_STATUS.findall(before))

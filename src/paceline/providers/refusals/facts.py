@@ -16,8 +16,9 @@ from paceline.providers.times import read_wait as read_time
 from paceline.quota import HOUR, MILLISECOND, Cap, Mechanism, spell_duration
 from paceline.quota.durations import spell_window
 
-_UNSTATED = 10**14 + 1  # stands in for a missing limit, so that a lone `remaining` header is still read
-_WAIT_FIELD = re.compile(r"(?:retry (?:after|delay|in)|(?:quota )?resets? (?:in|after|delay|(?=sec)))(?: ?sec\w*| s|( ms))?")
+_WAIT_FIELD = re.compile(
+    r"(?:retry (?:after|delay|in)|(?:quota )?resets? (?:in|after|delay|(?=sec)))(?: ?sec\w*| s|( ms))?"
+)
 _RESET_FIELD = re.compile(r"(?:quota )?resets?(?: at| time(?: ?stamp)?)?")
 _CLEAR_DEFICIT = 20
 
@@ -42,7 +43,7 @@ def gather(headers: Headers, envelope: Envelope, provider: str, now: int | None)
     statement = without_advice(envelope.text)
     named, evidence = _name_cap(envelope, statement, headers)
 
-    readings = read_limits(provider, _with_limits(headers), now or 0)
+    readings = read_limits(provider, headers, now or 0)
     spent = _spent(readings, named, provider)
     if spent:
         evidence.append(f"the headers show the cap on {spent.unit.replace('_', ' ')} to be spent")
@@ -50,7 +51,7 @@ def gather(headers: Headers, envelope: Envelope, provider: str, now: int | None)
             named = Figures(window=None if named.unit else named.window)
         named.unit, named.window = spent.unit, spent.window or named.window
     shown = spent or next((r for r in readings if r.window and (r.unit, r.window) == (named.unit, named.window)), None)
-    if named.limit is None and shown and shown.limit != _UNSTATED:
+    if named.limit is None and shown and shown.limit_stated:
         named.limit = shown.limit
 
     retry_after = _retry_after(headers, now)
@@ -90,11 +91,6 @@ def _read_quota(quota: str, value: str) -> Figures:
     figures = read_figures(quota)
     figures.limit = int(value) if re.fullmatch("[0-9]{1,15}", value) else None
     return figures
-
-
-def _with_limits(headers: Headers) -> Headers:
-    empty = [name for name, value in headers.items() if "-remaining" in name and value.strip() == "0"]
-    return {**{name.replace("-remaining", "-limit"): str(_UNSTATED) for name in empty}, **headers}
 
 
 def _spent(readings: list[Reading], named: Figures, provider: str) -> Reading | None:
@@ -149,7 +145,9 @@ def _learned_cap(named: Figures, provider: str, shown: Reading | None, wait: int
         return None
     if zone := rules.CALENDARS.get((provider, named.window)):
         return Cap(named.unit, named.limit, named.window, "calendar", zone, origin="learned")
-    mechanism: Mechanism | None = PROVIDERS.get(provider, GENERIC).mechanisms.get("*") or (shown and shown.mechanism) or None
+    mechanism: Mechanism | None = (
+        PROVIDERS.get(provider, GENERIC).mechanisms.get("*") or (shown and shown.mechanism) or None
+    )
     if wait and named.used is not None and named.requested:
         deficit, each = named.used + named.requested - named.limit, named.window / named.limit
         # `Used` is rounded. For a small deficit, a slack of one unit would let a sliding window pass for a bucket.

@@ -34,7 +34,7 @@ _UNIT_KINDS: dict[str, Unit] = {
 # Advice speaks of other caps than the one that was hit: "add credit to unlock 1000 requests per day".
 _ADVICE = re.compile(
     r"\b(?:please (?!note)|visit |upgrade |contact |consider |add [0-9$]|to (?:increase|unlock|raise|get)|need more"
-    r"|you (?:can|may) (?:also |increase|upgrade|request|see)|for (?:higher|more))(?:[^.\n]|\.(?=\w)){0,300}"
+    r"|you (?:can|may) (?:also |increase|upgrade|request|see)|for (?:higher|more)|if |unless |we recommend)(?:[^.\n]|\.(?=\w)){0,300}"
 )
 _WAITS = [
     rf"\b(?:retry|retrying|again|resets?|wait|waiting|available|back|refresh(?:es)?)\b[a-z ]{{0,16}}[ :=~]{{1,3}}({_SPAN})",
@@ -46,7 +46,9 @@ _WINDOWS = [
     rf"({_NUMBER}) ?({_PERIOD})[^a-z0-9.]{{0,4}}(?:rolling |usage |rate |token |request )?(?:limit|window|quota|within|cap)",
     r"\bduration (?=s\W{1,3}([0-9]{1,8}))(s)",
     r"\b()(minute|hour|day|week|month) (?:rate |token |request )?(?:limit|quota)",
+    r"\b(?:for the|by|this) ()(minute|hour|day|month)\b",
 ]
+_UNIT_BEFORE_WINDOW = rf"(?:{_AMOUNT} (?:[a-z]{{1,9}} )??)?{_UNIT}(?:(?!token|request)[^.,:]){{0,32}}$"
 # With no window beside it, `request` or `token` names a unit only in these phrases: "this request" names none.
 _UNIT_ALONE = [
     rf"{_UNIT} (?:rate|limit|quota|count|usage|budget|allowance|throughput|per|too (?:freq|quick|fast))",
@@ -55,7 +57,7 @@ _UNIT_ALONE = [
 _LIMITS = [
     rf"\b(?:limit|quota)(?: is| of| was)?\W{{1,3}}{_AMOUNT}",
     rf"\b(?:limited to|max size\W|maximum of) {_AMOUNT}",
-    rf"\bmax(?:imum)? (?:{_UNIT.replace('(i', '(?:i').replace('(t', '(?:t')} per \w{{1,7}}|concurren\w{{1,2}})\W{{1,3}}{_AMOUNT}",
+    rf"\bmax(?:imum)? (?:(?:requests|tokens) per \w{{1,7}}|concurren\w{{1,2}})\W{{1,3}}{_AMOUNT}",
 ]
 _USED = rf"\b(?:used|current usage|current)\W{{1,3}}{_AMOUNT}"
 _REQUESTED = rf"\brequested\W{{1,3}}{_AMOUNT}"
@@ -80,10 +82,11 @@ def read_figures(text: str) -> Figures:
     if named := _earliest(_WINDOWS, text):
         window = _length(named[1] or "1", named[2])
         figures.window = window if SECOND <= window <= LONGEST else None
-        lead_in = text[max(0, named.start() - 60) : named.end()]
-        if beside := re.search(rf"(?:{_AMOUNT} (?:[a-z]{{1,9}} )??)?{_UNIT}(?: count| limit)?[ (]{{0,2}}[^.,:]{{0,24}}$", lead_in):
+        lead_in = text[max(0, named.start() - 60) : named.start(2)]
+        if beside := re.search(_UNIT_BEFORE_WINDOW, lead_in):
             figures.unit, figures.limit = _unit(beside[2], beside[3]), _whole(beside[1])
-    if figures.unit is None and (alone := _earliest(_UNIT_ALONE, text)):
+    phrases = [*_UNIT_ALONE, rf"{_UNIT}(?<=tokens)"] if named else _UNIT_ALONE
+    if figures.unit is None and (alone := _earliest(phrases, text)):
         figures.unit = _unit(alone[1], alone[2])
     if both := re.search(_USED_OF_LIMIT, text):
         figures.used, figures.limit = _whole(both[1]), _whole(both[2])
@@ -102,7 +105,10 @@ def read_wait(text: str) -> int | None:
 
 def read_stamp(message: str) -> int | None:
     """The instant in `resets on 2026-04-01 at 00:00 UTC`. One without a zone could be anywhere's, and is left."""
-    found = re.search(r"(\d{4}-\d\d-\d\d)(?:T| at | )(\d\d:\d\d(?::\d\d)?)(?:\.\d{1,9})? ?(?:Z|UTC\b(?![+-])|([+-]\d\d:?\d\d))", message)
+    found = re.search(
+        r"(\d{4}-\d\d-\d\d)(?:T| at | )(\d\d:\d\d(?::\d\d)?)(?:\.\d{1,9})? ?(?:Z|UTC\b(?![+-])|([+-]\d\d:?\d\d))",
+        message,
+    )
     return read_instant(f"{found[1]}T{found[2]}{found[3] or 'Z'}") if found else None
 
 

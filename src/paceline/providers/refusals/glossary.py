@@ -20,7 +20,7 @@ _SHORTHAND = {
 }
 # What it means, and how Chinese, Japanese, Korean, Russian and the languages of western Europe say it.
 _TRANSLATIONS = {
-    "insufficient balance": "[余餘][额額](?:已经?)?(?:不足|不够|用[尽完]|耗尽)|欠费|无可用资源包|额度不足|积分不足|残高が?不足"
+    "insufficient balance": "[余餘][额額](?:已经?)?(?:不足|不够|用[尽完]|耗尽)|欠费|无可用资源包|额度不足|令牌额度已?用[尽完]|积分不足|残高が?不足"
     "|クレジット.{0,6}不足|잔액이? ?부족|크레딧이? ?부족|недостаточно (?:средств|кредитов)|saldo insuficiente"
     "|(?:solde|crédits?) insuffisants?|créditos? insuficientes?|guthaben (?:reicht nicht|aufgebraucht)|unzureichendes guthaben",
     "recharge": "充值|пополните",
@@ -31,7 +31,7 @@ _TRANSLATIONS = {
     "too many requests": "请求过多|請求過多|リクエストが多すぎ|요청이 너무 많|너무 많은 요청|слишком много запросов"
     "|demasiadas (?:solicitudes|peticiones)|trop de requêtes|zu viele anfragen|muitas (?:solicitações|requisições)|troppe richieste",
     "usage limit reached": "使用上限|用量上限|使用量?限[额制]|利用上限",
-    "quota used up": "[额額]度已?经?(?:用[尽完]|耗尽)|配额已?(?:用[尽完]|耗尽)",
+    "quota used up": "(?:[额額]度|配额|次数)已?经?(?:用[尽完]|耗尽)",
     "rate limit": "速率限制|频率限制|限流|限速|レート制限|속도 제한|límite de (?:velocidad|tasa)|limite de (?:débit|taxa)|ratenlimit",
     "per second": "每秒|毎秒|초당|в секунду|por segundo|par seconde|pro sekunde",
     "per minute": "每分[钟鐘]?|毎分|1?分あたり|분당|в минуту|por minuto|par minute|pro minute|al minuto",
@@ -40,10 +40,11 @@ _TRANSLATIONS = {
     "|por d[ií]a|di[aá]ri[oa]|par jour|quotidien(?:ne)?|journali[eè]re?|pro tag|täglich\\w{0,2}|tages(?=limit|kontingent)|giornalier[oa]",
     "per week": "每周|本周",
     "per month": "[每本当今]月|月度|月間|월간|в месяц|месячн\\w{2,3}|mensual|mensuel(?:le)?|mensal|pro monat|monatlich\\w{0,2}",
-    "seconds": "秒钟?|초|секунд[уы]?|segundos?|secondes?|sekunden?",
-    "minutes": "分[钟鐘]|分(?=後)|분|минут[уы]?|minutos?|minuten",
+    "seconds": "秒钟?|초(?!과)|секунд[уы]?|segundos?|secondes?|sekunden?",
+    "minutes": "分[钟鐘]|分(?=後)|분|(?<=/)мин\\b|минут[уы]?|minutos?|minuten",
     "hours": "个?小[时時]|時間|시간|час(?:а|ов)|horas?\\b|heures?|stunden?",
-    "later": "[之以]?[后後]|후",
+    "later": "[之以]?[后後]|후|erneut",
+    "wait": "等待|подождите|espere|aguarde|attendez|warten sie",
     "within": "[以之]?内",
     "retry in": "(?:повторите|попробуйте)[ а-я]{0,20} через|(?:int[eé]nt|reintent|tente novamente|réessaye)[ \\w]{0,16} (?:en|em|dans)\\b",
     "requests limit": "请求数限制|请求次数|调用次数|请求数|リクエスト(?:数|制限)|요청 (?:한도|수)|лимит запросов"
@@ -59,7 +60,7 @@ _TRANSLATIONS = {
 _MEANINGS = [*_SHORTHAND.values(), *(f" {meaning} " for meaning in _TRANSLATIONS)]
 _FOREIGN = re.compile("|".join(f"({pattern})" for pattern in _TRANSLATIONS.values()))
 _SHORT = re.compile("|".join(f"({pattern})" for pattern in _SHORTHAND), re.ASCII)
-_NOISE = re.compile(r"https?://[!#-~]{1,300}|<[^<>]{1,300}>")
+_NOISE = re.compile(r"https?://[!$-~]{1,300}|<[^<>]{1,300}>")  # a link's #fragment stays: it may name the cap
 _JOINTS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|_|(?<=\w)-(?=[A-Za-z]{3})")
 
 

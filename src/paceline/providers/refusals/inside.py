@@ -8,10 +8,11 @@ import msgspec
 from paceline.providers.refusals.envelope import MAX_BODY
 
 # A quote inside a JSON string is escaped, so an answer that talks about errors does not match.
-_MARK = re.compile(rb'"(?:errors?|code|status_code|status_msg)"\s{0,8}:\s{0,8}[^n\s]')
+_MARK = re.compile(rb'"(?:errors?|code|error_code|status_msg)"\s{0,8}:\s{0,8}[^n\s]')
 _ANSWERS = ("choices", "content", "output", "data", "candidates", "result", "results", "items")
 _HOLDERS = ("response", "x_groq", "delta")
-_FLAT_ERROR = {"code", "message", "msg", "type", "param", "metadata", "object", "status", "success", "sequence_number"}
+_FLAT_ERROR = {"code", "message", "msg", "type", "param", "metadata", "object", "status", "success"}
+_FLAT_ERROR |= {"error_code", "error_msg", "id", "request_id", "sequence_number"}
 
 
 def error_inside(body: bytes) -> bytes | None:
@@ -36,7 +37,9 @@ def _error_in(document: dict[str, Any]) -> Any:
     if any(document.get(key) for key in _ANSWERS):
         return None
     for holder in (document, *map(document.get, _HOLDERS)):
-        if isinstance(holder, dict) and (error := holder.get("error") or holder.get("errors") or holder.get("base_resp")):
+        if isinstance(holder, dict) and (
+            error := holder.get("error") or holder.get("errors") or holder.get("base_resp")
+        ):
             return error
-    failed = str(document.get("code", 0)).lower() not in ("0", "200", "ok", "success")
+    failed = str(document.get("code", document.get("error_code", 0))).lower() not in ("0", "200", "ok", "success")
     return document if failed and {key for key, value in document.items() if value} <= _FLAT_ERROR else None

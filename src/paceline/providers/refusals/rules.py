@@ -22,6 +22,7 @@ STATUSES: dict[int, Kind] = {
     402: "out_of_credit",
     420: "unknown_rate",
     429: "unknown_rate",
+    456: "period_cap",
     498: "overloaded",
     503: "overloaded",
     529: "overloaded",
@@ -49,16 +50,27 @@ CODES = [
 # Codes that prove a refusal, but that providers use loosely: the headers and the message may know better.
 LOOSE_CODES = [
     Rule("out_of_credit", "the quota is insufficient", r"^insufficient quota"),
-    Rule("period_cap", "an allowance is spent", r"usage limit (?:reached|exceeded|error)|per (?:day|month)\b.{0,20}exceeded"),
+    Rule(
+        "period_cap",
+        "an allowance is spent",
+        r"usage limit (?:reached|exceeded|error)|(?:daily|monthly) (?:limit|quota)|free tier only|^token quota reached",
+    ),
     Rule("tokens_rate", "a limit on tokens", r"^tokens$|token (?:quota exceeded|limited|rate)|too many tokens error"),
     Rule("requests_rate", "a limit on requests", r"^requests$|request (?:quota exceeded|limited|rate)|^limit requests"),
     Rule(
         "unknown_rate",
         "a rate limit",
-        r"rate limit(?:ed|ing)?(?: exceeded| reached| error| exception|$)|throttl|too many requests|resource exhausted"
+        r"^rate ?limit$|rate ?limit(?:ed| exceeded| reached| error| exception)|throttl(?:ed|ing)|too many requests|resource exhausted"
         r"|quota (?:exceeded|exhausted)|^slow down|request limit exceeded",
     ),
 ]
+
+NO_ACCESS = Rule(
+    "not_a_limit",
+    "a key or a permission is at fault",
+    r"(?:invalid|incorrect|missing|expired) (?:x.)?(?:api.key|token|credential|auth)|key (?:is )?(?:not valid|invalid)"
+    r"|bad credentials|not accessible|(?:not have|no|lacks?|include) (?:permission|access)|must have \w+ (?:rights|access)",
+)
 
 # Errors that are easily taken for limits. Unless the status or a code is a refusal's, these end the matter.
 LOOKALIKES = [
@@ -67,22 +79,21 @@ LOOKALIKES = [
         "the prompt does not fit the model's context, which is no quota",
         r"context (?:length|window|size|limit)|prompt is too long|input token count.{0,20} exceeds|size limit exceeded",
     ),
+    NO_ACCESS,
     Rule(
-        "not_a_limit",
-        "a key or a permission is at fault",
-        r"(?:invalid|incorrect|missing|expired) (?:x.)?(?:api.key|token|credential|auth)|key (?:is )?(?:not valid|invalid)"
-        r"|bad credentials|not accessible|(?:not have|no|lacks?) (?:permission|access)|must have \w+ (?:rights|access)",
+        "not_a_limit", "a store is full, which no pace cures", r"(?:storage|disk|files?|stores?|memory) (?:quota|limit)"
     ),
     Rule(
         "not_a_limit",
         "the request itself is at fault",
-        r"(?:invalid|unknown|unrecognized|unsupported|unexpected|missing) (?:\w+ )?(?:value|param|field|argument:|propert|schema|json)"
+        r"(?:invalid|unknown|unrecognized|unsupported|unexpected|missing) (?:\w+ )?(?:value|param|field|argument:|propert|schema|json|prompt)"
         r"|validation (?:error|failed)|does not exist|not found|content (?:policy|filter)|must be (?:an?|between|less|at) ",
     ),
     Rule(
         "not_a_limit",
         "the server failed, and the call may have run",
-        r"\b(?:while|could not|failed to|unable to) (?:check|read|load|updat|fetch|record|pars)|reset before headers",
+        r"\b(?:while|could not|failed to|unable to) (?:check|read|load|updat|fetch|record|pars)|reset before headers"
+        r"|deadline exceeded|timed out|(?:quota|rate limit\w{0,3}) (?:service|server|store|backend|config)",
     ),
 ]
 
@@ -94,12 +105,12 @@ CAUSES = [
         r"(?:insufficient|not enough|out of|no remaining|no more|n't have any|not have enough) (?:\w+ ){0,2}(?:balance|credit|fund)"
         r"|(?:balance|credits?|funds) (?:\w+ ){0,3}(?:too low|insufficient|depleted|exhausted|not enough|run out|used up)"
         r"|(?:used all|exhausted|exceeded|depleted) (?:\w+ ){0,5}(?:credits|balance)|requires more credits|in arrears"
-        r"|no credits|positive balance|overdue (?:payment|balance)|in good standing|unpaid invoice|credit limit (?:exceeded|reached)",
+        r"|\b(?:no|0) credits|positive balance|overdue (?:payment|balance)|in good standing|unpaid invoice|credit limit (?:exceeded|reached)",
     ),
     Rule(
         "out_of_credit",
         "a spend limit is reached",
-        r"(?:reached|exceed\w{0,3}|hit) (?:\w+ ){0,5}(?:(?:spend(?:ing)?|billing|cost) (?:hard )?(?:limit|cap)|budget)"
+        r"(?:reach\w{2,3}|exceed\w{0,3}|hit) (?:\w+ ){0,5}(?:(?:spend(?:ing)?|billing|cost) (?:hard )?(?:limit|cap)|budget)"
         r"|(?:(?:spend(?:ing)?|billing|cost) (?:hard )?(?:limit|cap)|budget) (?:\w+ ){0,3}(?:reached|exceeded)|key limit exceeded",
     ),
     Rule("period_cap", "the usage limit that the account set is reached", r"reached your specified"),
@@ -130,17 +141,22 @@ REFUSED = Rule(
     "unknown_rate",
     "a limit was hit",
     rf"{_LIMIT} (?:\w+ ){{0,3}}{_HIT}|(?:{_HIT}|would exceed) (?:\S{{1,20}} ){{0,5}}{_LIMIT}|too many (?:concurrent )?requests"
-    r"|(?:been|being|are|was|is) (?:rate limited|throttled)|^rate (?:limited|exceeded)|requests too frequent|abuse detection"
+    r"|(?:been|being|are|was|is) (?:rate limited|throttled)|^rate (?:limited|exceeded|limit$)|requests too frequent|abuse detection"
     r"|resource (?:has been )?exhausted|too many tokens(?:,| per)",
 )
 
 # Phrases that only lean one way, for when nothing else tells.
 HINTS = [
-    Rule("out_of_credit", "it asks for payment", r"check your plan and billing|\brecharge\b|top up|purchase (?:more )?credits"),
+    Rule(
+        "out_of_credit",
+        "it asks for payment",
+        r"check your plan and billing|\brecharge\b|top up|purchase (?:more )?credits",
+    ),
     Rule(
         "period_cap",
         "an allowance is spent",
-        r"(?:usage|session) limit|(?:quota|allowance|allocation) (?:\w+ ){0,2}used up|used up (?:\w+ ){0,3}(?:quota|alloc)",
+        r"(?:usage|session) limit|resets (?:at )?[0-9:]{1,5} ?[ap]m"
+        r"|(?:quota|allowance|allocation) (?:\w+ ){0,2}used up|used up (?:\w+ ){0,3}(?:quota|alloc)",
     ),
     Rule(
         "requests_rate",

@@ -3,13 +3,12 @@
 import re
 from typing import get_args
 
-from msgspec.structs import replace
-
 from paceline.errors import Kind
 from paceline.providers.model import Headers, Reading, Refusal
 from paceline.providers.refusals import rules
 from paceline.providers.refusals.envelope import Envelope, open_envelope
 from paceline.providers.refusals.facts import Facts, gather
+from paceline.providers.refusals.figures import Figures
 from paceline.providers.refusals.inside import error_inside
 from paceline.providers.refusals.rules import Rule, first
 from paceline.quota import DAY, HOUR, MINUTE, Cap, spell_duration
@@ -47,14 +46,16 @@ def _weigh(status: int | None, headers: Headers, envelope: Envelope, provider: s
     refused, why = _is_refusal(status, envelope, facts)
     if not refused:
         return Refusal("not_a_limit", evidence=(why,))
-    status = next((code for code in (status, *envelope.statuses) if code in rules.STATUSES), status)
+    if status != 429 and envelope.statuses:
+        status = min(envelope.statuses)  # a proxy's own status says less than the one that it passes on
     kind, reason = _by_code(envelope, facts) or _by_cap(status, envelope, facts) or _by_hint(status, envelope, facts)
     evidence = tuple(dict.fromkeys(filter(None, [why, reason, *facts.evidence])))
     if kind in ("overloaded", "out_of_credit"):
         return Refusal(kind, facts.advised, exact_wait=facts.exact_wait, evidence=evidence)
-    named = facts.named
+    named, cap = facts.named, facts.cap
     if kind == "concurrency":
-        named = replace(named, unit="concurrent", window=None, limit=None if named.window else named.limit)
+        named = Figures("concurrent", limit=None if named.window else named.limit)
+        cap = Cap("concurrent", named.limit, origin="learned") if named.limit else None
     return Refusal(
         kind,
         wait=facts.advised if facts.advised is not None or kind == "too_large" else facts.reset,
@@ -64,31 +65,35 @@ def _weigh(status: int | None, headers: Headers, envelope: Envelope, provider: s
         used=named.used,
         requested=named.requested,
         exact_wait=facts.exact_wait,
-        cap=Cap("concurrent", named.limit, origin="learned") if kind == "concurrency" and named.limit else facts.cap,
+        cap=cap,
         evidence=evidence,
     )
 
 
 def _is_refusal(status: int | None, envelope: Envelope, facts: Facts) -> tuple[bool, str]:
     """Calling an error a refusal pauses a pool or sends a call twice, so an ordinary status needs proof."""
-    lookalike = first(rules.LOOKALIKES, envelope.text)
+    codes = "\n".join(envelope.codes)
+    decisive = first(rules.CODES, codes)
+    lookalike = None if decisive or _own_kind(envelope) else first(rules.LOOKALIKES, f"{facts.statement}\n{codes}")
+    own_words = _QUOTED.sub(" ", facts.statement) if status else facts.statement
+    phrase = first([*rules.CAUSES, rules.REFUSED], own_words)
+    # These two types name the unit of a refusal, but prove none.
+    code = decisive or first(rules.LOOSE_CODES, "\n".join(set(envelope.codes) - {"tokens", "requests"}))
     if status in rules.STATUSES:
-        if status == 503 and lookalike:
+        misused = status == 503 or (status == 429 and lookalike is rules.NO_ACCESS and facts.advised is None)
+        if lookalike and misused and not (phrase or code):
             return False, lookalike.says
         return True, f"status {status}"
-    codes = "\n".join(envelope.codes)
-    if inner := next((code for code in envelope.statuses if code in rules.STATUSES), None):
-        return True, f"status {inner} inside the body"
-    if code := first(rules.CODES + rules.LOOSE_CODES, codes):
-        return True, f"the error code: {code.says}"
+    if lookalike:
+        return False, lookalike.says
     if _own_kind(envelope):
         return True, ""
-    if lookalike := lookalike or first(rules.LOOKALIKES, codes):
-        return False, lookalike.says
+    if envelope.statuses:
+        return True, f"status {envelope.statuses[0]} inside the body"
+    if code:
+        return True, f"the error code: {code.says}"
     if status in (None, 403) and (facts.spent or facts.retry_after is not None):
         return True, "the headers show a limit"
-    own_words = _QUOTED.sub(" ", envelope.text) if status else envelope.text
-    phrase = first([*rules.CAUSES, rules.REFUSED], own_words)
     if phrase and (status not in (401, 404) or phrase.kind == "out_of_credit"):
         return True, f"the message: {phrase.says}"
     if status == 413 and facts.named.limit and "tokens" in envelope.text:
@@ -161,7 +166,7 @@ def _by_hint(status: int | None, envelope: Envelope, facts: Facts) -> Verdict:
         return _said(hint)
     if facts.provider == "deepseek":
         return "concurrency", "DeepSeek limits only the calls in flight"
-    if facts.named.window:
+    if facts.named.window and not re.search(r"spend|cost|character|byte|audio", facts.statement):
         return "requests_rate", "a short window, and no word of tokens"
     return "unknown_rate", "nothing says which limit"
 
