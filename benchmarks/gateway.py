@@ -1,0 +1,261 @@
+"""The gateway's speed beside its peers, and its memory over a long run. Linux only; everything stays on loopback.
+
+    python benchmarks/gateway.py speed [--portkey DIR/build/start-server.js] [--litellm VENV/bin/litellm]
+    python benchmarks/gateway.py soak [--calls 500000]
+
+Install the peers outside the project. Each gateway gets one core, and the upstream and the callers share another.
+Paceline runs as a user starts it: pacing against declared limits and response headers, on the default SQLite ledger.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import re
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import uvloop
+
+CALLERS = 64
+LIMITS = ["100M requests/min", "10B tokens/min", f"{CALLERS} concurrent"]
+CALL = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Say a word. " * 70}], "max_tokens": 64}
+USAGE = {"prompt_tokens": 217, "completion_tokens": 50, "total_tokens": 267}
+CHOICE = {"index": 0, "message": {"role": "assistant", "content": "word " * 50}, "finish_reason": "stop"}
+ANSWER = {"id": "c", "object": "chat.completion", "created": 1, "model": "m", "choices": [CHOICE], "usage": USAGE}
+LIMIT_HEADERS = "".join(
+    f"x-ratelimit-limit-{unit}: {limit}\r\nx-ratelimit-remaining-{unit}: {limit - spent}\r\n"
+    f"x-ratelimit-reset-{unit}: 0s\r\n"
+    for unit, limit, spent in [("requests", 10**8, 1), ("tokens", 10**10, 212)]
+)
+# Portkey listens on every address, and has no option to stop it.
+LOOPBACK_ONLY = """
+const { prototype } = require("net").Server, { listen } = prototype;
+prototype.listen = function (port, ...rest) {
+  return listen.call(this, port, "127.0.0.1", ...rest.filter((each) => typeof each === "function"));
+};
+"""
+LITELLM_DOWNLOADS = ["MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES"]
+LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+
+
+def whole(status, value, headers=""):
+    body = json.dumps(value)
+    head = f"HTTP/1.1 {status} X\r\ncontent-type: application/json\r\n{headers}content-length: {len(body)}\r\n\r\n"
+    return (head + body).encode()
+
+
+def event(value):
+    data = f"data: {value}\n\n"
+    return f"{len(data):x}\r\n{data}\r\n".encode()
+
+
+STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+BEGUN = STREAM_HEAD + event(json.dumps({"choices": [{"index": 0, "delta": {"content": "word"}}]}))
+# For each kind of call: its weight in the soak, what the upstream writes, and what the caller must see.
+KINDS = {
+    "plain": (80, whole(200, ANSWER, LIMIT_HEADERS), 200),
+    "stream": (10, BEGUN + event(json.dumps({"usage": USAGE})) + event("[DONE]") + b"0\r\n\r\n", 200),
+    "error": (3, whole(500, {"error": {"message": "The server had an error."}}), 500),
+    "drop": (1, b"", 502),
+    "cut": (1, BEGUN, "cut"),
+    "leave-early": (3, b"", "left"),
+    "leave-stream": (2, BEGUN, "left"),
+}
+
+
+async def upstream(reader, writer):
+    with suppress(asyncio.IncompleteReadError, ConnectionError):
+        while True:
+            head = await reader.readuntil(b"\r\n\r\n")
+            await reader.readexactly(int(LENGTH.search(head)[1]))
+            kind = found[1].decode() if (found := re.search(rb"x-kind: (\S+)", head)) else "plain"
+            writer.write(KINDS[kind][1])
+            if kind in ("drop", "cut"):
+                break
+    writer.close()
+
+
+async def run_upstream(port):
+    server = await asyncio.start_server(upstream, "127.0.0.1", port, backlog=1024)
+    await server.serve_forever()
+
+
+class Caller:
+    """One connection, spoken by hand: a real client would cost more than the gateway does."""
+
+    def __init__(self, port, headers=""):
+        self.port, self.writer, self.requests = port, None, {}
+        for kind in KINDS:
+            body = json.dumps(CALL | ({"stream": True} if KINDS[kind][1].startswith(STREAM_HEAD) else {}))
+            self.requests[kind] = (
+                f"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nauthorization: Bearer sk-bench\r\n"
+                f"content-type: application/json\r\nx-kind: {kind}\r\n{headers}content-length: {len(body)}\r\n\r\n{body}"
+            ).encode()
+
+    async def call(self, kind="plain"):
+        if not self.writer:
+            self.reader, self.writer = await asyncio.open_connection("127.0.0.1", self.port)
+        self.writer.write(self.requests[kind])
+        if kind == "leave-early":
+            await asyncio.sleep(random.uniform(0, 0.02))
+            return self.hang_up("left")
+        try:
+            head = await self.reader.readuntil(b"\r\n\r\n")
+            if kind == "leave-stream":
+                return self.hang_up("left")
+            length = LENGTH.search(head)
+            await (self.reader.readexactly(int(length[1])) if length else self.reader.readuntil(b"\r\n0\r\n\r\n"))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return self.hang_up("cut")
+        return int(head[9:12])
+
+    def hang_up(self, outcome=None):
+        if self.writer:
+            self.writer.close()
+        self.writer = None
+        return outcome
+
+
+async def drive(port, headers, callers, seconds):
+    """How long each call took."""
+    times, end = [], time.perf_counter() + seconds
+
+    async def keep_calling(caller):
+        while (began := time.perf_counter()) < end:
+            if (status := await caller.call()) != 200:
+                sys.exit(f"a call to port {port} ended in {status}")
+            times.append(time.perf_counter() - began)
+        caller.hang_up()
+
+    await asyncio.gather(*(keep_calling(Caller(port, headers)) for _ in range(callers)))
+    return times
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes(process, field="VmRSS"):
+    return round(int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024, 1)
+
+
+class Bench(ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, self.cores[:1])
+        self.upstream_port, _ = self.start([sys.executable, __file__, "upstream", "--port", "PORT"], self.cores[0])
+        self.base = f"http://127.0.0.1:{self.upstream_port}/v1"
+
+    def start(self, command, core=None, **variables):
+        """The environment is bare, so that no peer finds a key, a proxy or a service to report to."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        pinned = ["taskset", "-c", str(self.cores[-1] if core is None else core)]
+        process = subprocess.Popen(
+            pinned + [re.sub(r"\bPORT$", str(port), str(word)) for word in command],
+            env={"PATH": os.environ["PATH"], "HOME": str(self.folder), **variables},
+            cwd=self.folder,
+            stdout=subprocess.DEVNULL,
+        )
+        self.enter_context(process)
+        self.callback(process.kill)
+        while process.poll() is None:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                return port, process
+            time.sleep(0.1)
+        sys.exit(f"{command[0]} did not start")
+
+    def paceline(self, limits=LIMITS):
+        options = ["--upstream", self.base, "--port", "PORT", *(f"--limit={limit}" for limit in limits)]
+        return *self.start([sys.executable, "-m", "paceline", "serve", *options]), ""
+
+    def portkey(self, script):
+        (preload := self.folder / "loopback.cjs").write_text(LOOPBACK_ONLY)
+        command = ["node", "--require", preload, script, "--headless", "--port=PORT"]
+        headers = f"x-portkey-provider: openai\r\nx-portkey-custom-host: {self.base}\r\n"
+        return *self.start(command, NODE_ENV="production"), headers
+
+    def litellm(self, program):
+        route = {"model": f"openai/{CALL['model']}", "api_base": self.base, "api_key": "sk-bench"}
+        config = {"model_list": [{"model_name": CALL["model"], "litellm_params": route}]}
+        (path := self.folder / "litellm.yaml").write_text(json.dumps(config))
+        command = [program, "--config", path, "--host", "127.0.0.1", "--port", "PORT"]
+        local = {f"LITELLM_LOCAL_{name}": "True" for name in LITELLM_DOWNLOADS}
+        return *self.start(command, LITELLM_LOG="ERROR", LITELLM_MODE="PRODUCTION", **local), ""
+
+
+async def speed(bench, options):
+    gateways = {"paceline": bench.paceline()}
+    gateways |= {
+        name: getattr(bench, name)(path) for name in ("portkey", "litellm") if (path := getattr(options, name))
+    }
+    rounds = {name: [] for name in gateways}
+    for port, _, headers in gateways.values():
+        await drive(port, headers, CALLERS, options.seconds)  # warm up
+    for _ in range(options.rounds):  # in turns, so that a noisy spell does not fall on one of them
+        for name, (port, process, headers) in gateways.items():
+            began, spent = time.perf_counter(), cpu_seconds(process)
+            calls = len(await drive(port, headers, CALLERS, options.seconds))
+            rate, cost = calls / (time.perf_counter() - began), (cpu_seconds(process) - spent) / calls
+            direct = statistics.median(await drive(bench.upstream_port, "", 1, 0.3))
+            added = statistics.median(await drive(port, headers, 1, 1)) - direct
+            rounds[name].append((rate, cost * 1e3, added * 1e3))
+    for name, (_, process, _) in gateways.items():
+        rate, cost, added = map(statistics.median, zip(*rounds[name], strict=True))
+        figures = {"calls_per_s": round(rate), "cpu_ms_per_call": round(cost, 3), "added_ms": round(added, 3)}
+        print(json.dumps({"gateway": name, **figures, "peak_mb": megabytes(process, "VmHWM")}))
+
+
+async def soak(bench, options):
+    slots = CALLERS // 2  # so that there is always a line to hang up in, and a leaked slot soon stops everything
+    port, process, _ = bench.paceline([*LIMITS[:2], f"{slots} concurrent"])
+    kinds = iter(random.Random(1).choices(list(KINDS), [weight for weight, _, _ in KINDS.values()], k=options.calls))
+    seen, memory, began = Counter(), [], time.perf_counter()
+
+    async def keep_calling(caller):
+        for kind in kinds:
+            outcome = await asyncio.wait_for(caller.call(kind), 60)
+            seen[kind if outcome == KINDS[kind][2] else f"WRONG {kind}: {outcome}"] += 1
+            if seen.total() % max(1, options.calls // 10) == 0:
+                memory.append(megabytes(process))
+        caller.hang_up()
+
+    await asyncio.gather(*(keep_calling(Caller(port)) for _ in range(CALLERS)))
+    seconds = time.perf_counter() - began
+    await asyncio.sleep(1)
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/paceline/state") as response:
+        state = json.load(response)
+    free = next(cap["left"] for cap in state["pools"][0]["caps"] if "concurrent" in cap["name"])
+    held = {"in_flight": state["in_flight"], "waiting": state["waiting"], "slots": slots - free}
+    figures = {"seconds": round(seconds), "cpu_ms_per_call": round(cpu_seconds(process) / options.calls * 1e3, 3)}
+    figures |= {"mb_at_each_tenth": memory, "peak_mb": megabytes(process, "VmHWM"), "still_held": held}
+    print(json.dumps({"calls": seen, **figures, "open_files": len(os.listdir(f"/proc/{process.pid}/fd"))}))
+    if any(held.values()) or seen.keys() - KINDS.keys():
+        sys.exit("a call ended wrongly, or something is still held")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["speed", "soak", "upstream"])
+    parser.add_argument("--portkey", type=os.path.abspath)
+    parser.add_argument("--litellm", type=os.path.abspath)
+    for name, default in {"seconds": 4, "rounds": 3, "calls": 500_000, "port": 0}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = parser.parse_args()
+    if options.what == "upstream":
+        uvloop.run(run_upstream(options.port))
+    with Bench() as bench:
+        uvloop.run({"speed": speed, "soak": soak}[options.what](bench, options))

@@ -1,0 +1,155 @@
+"""One call, from the caller to its upstream and back."""
+
+import asyncio
+from collections import Counter
+from urllib.parse import quote
+
+from aiohttp import web
+
+from paceline.errors import QuotaError
+from paceline.gateway.config import MEGABYTE, Config
+from paceline.gateway.rejection import RejectionError
+from paceline.gateway.routes import Routes, Upstream
+from paceline.gateway.tally import Outcome, Tally
+from paceline.gateway.waits import longest_wait, ratelimit_fields, retry_fields
+from paceline.governor.exchange import Caller, Outgoing, Reply, Wire
+from paceline.quota import Cap, Shortfall
+from paceline.wires.aiohttp_wire import WIRE_ERRORS, describe
+
+SMALL_BODY = MEGABYTE  # an answer up to this size leaves in one write
+UPLOAD_SILENCE = 60.0  # seconds
+
+_HOP_BY_HOP = {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
+# Cookies belong to a host, and all upstreams would share ours.
+_NOT_UPSTREAM = _HOP_BY_HOP | {"host", "expect", "cookie", "proxy-authorization", "origin", "referer"}
+_NOT_DOWNSTREAM = _HOP_BY_HOP | {"set-cookie", "proxy-authenticate", "alt-svc", "strict-transport-security"}
+
+
+class _Call:
+    """What one call holds."""
+
+    __slots__ = ("caller", "size")
+
+    def __init__(self, caller: Caller | None) -> None:
+        self.caller, self.size = caller.name if caller else "", 0
+
+
+class Relay:
+    def __init__(self, config: Config, routes: Routes, tally: Tally, wire: Wire, callers: int) -> None:
+        self._routes, self._tally, self._wire, self._max_wait = routes, tally, wire, config.max_wait
+        self._max_body = config.max_body_mb * MEGABYTE
+        # Each caller has an equal part of the room, so that none can fill it for the rest.
+        self._max_calls = max(1, config.max_calls // max(1, callers))
+        self._max_bytes = max(self._max_body, config.max_queued_mb * MEGABYTE // max(1, callers))
+        self.calls: Counter[str] = Counter()  # held now, by caller
+        self.bytes: Counter[str] = Counter()
+
+    async def relay(
+        self, request: web.BaseRequest, target: str, headers: dict[str, str], caller: Caller | None, *, ask: bool
+    ) -> web.StreamResponse:
+        """Send the call on, or if the caller only wants to `ask`, say how long it would wait."""
+        call = _Call(caller)
+        self.calls[call.caller] += 1
+        try:
+            body = await self._read_body(request, headers, call)
+            _drop(headers, _NOT_UPSTREAM)
+            upstream, url = self._routes.choose(target, headers, body or b"")
+            max_wait = longest_wait(headers, self._max_wait)
+            outgoing = Outgoing(request.method, url, headers, body or b"", max_wait=max_wait, caller=caller)
+            if body is not None and ask:
+                wait = upstream.pacer.expected_wait(outgoing)
+                return web.json_response({"seconds": wait.seconds, "cap": wait.cap, "place": wait.place})
+            if body is None or self.calls[call.caller] > self._max_calls:
+                return self._full(upstream, outgoing)
+            return await self._forward(request, upstream, outgoing, call)
+        finally:
+            self.calls[call.caller] -= 1
+            self.bytes[call.caller] -= call.size
+
+    async def _read_body(self, request: web.BaseRequest, headers: dict[str, str], call: _Call) -> bytes | None:
+        """None if there is no room to hold it."""
+        self._check_size(request.content_length or 0)
+        if headers.get("expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        content, pieces = request.content, []
+        while not content.at_eof():
+            try:
+                piece = content.read_nowait() or await asyncio.wait_for(content.readany(), UPLOAD_SILENCE)
+            except (TimeoutError, web.RequestPayloadError):
+                raise RejectionError(400, "incomplete_body", "The request's body did not arrive whole.") from None
+            call.size += len(piece)
+            self.bytes[call.caller] += len(piece)
+            self._check_size(call.size)
+            if self.bytes[call.caller] > self._max_bytes:
+                return None
+            pieces.append(piece)
+        return b"".join(pieces)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body:
+            message = f"The body is over {self._max_body // MEGABYTE} MB, which is the gateway's max_body_mb."
+            raise RejectionError(413, "request_too_large", message)
+
+    def _full(self, upstream: Upstream, outgoing: Outgoing) -> web.Response:
+        wait = upstream.pacer.expected_wait(outgoing)
+        seconds = wait.seconds or 1.0  # only the end of a call in flight will make room, and nobody knows when
+        room = f"{self._max_calls:,} calls or {self._max_bytes // MEGABYTE:,} MB"
+        message = f"The line is full ({room}; see max_calls and max_queued_mb). Try again in {seconds:.1f} s."
+        self._tally.rejected["line_full"] += 1
+        fields = ratelimit_fields([Shortfall(Cap("concurrent", self._max_calls), 1, 0, None)], seconds)
+        fields |= retry_fields(seconds)
+        return RejectionError(429, "rate_limit_exceeded", message, fields).response(outgoing.url, outgoing.headers)
+
+    async def _forward(
+        self, request: web.BaseRequest, upstream: Upstream, outgoing: Outgoing, call: _Call
+    ) -> web.StreamResponse:
+        outcome: Outcome = "hung_up"  # unless it gets further
+        response = None
+        try:
+            reply = await upstream.send(outgoing, self._wire)
+            try:
+                headers = self._reply_headers(upstream, outgoing, reply)
+                if request.method != "HEAD" and int(headers.get("content-length", SMALL_BODY + 1)) <= SMALL_BODY:
+                    response = web.Response(status=reply.status, headers=headers, body=await reply.read())
+                else:
+                    response = web.StreamResponse(status=reply.status, headers=headers)
+                    await response.prepare(request)
+                    while piece := await reply.chunk():
+                        await response.write(piece)
+            finally:
+                await reply.close()
+            outcome = "turned_away" if reply.failure else "answered" if reply.status < 400 else "provider_error"
+            self._tally.used(upstream.name, call.caller, reply.usage)
+            return response
+        except (*WIRE_ERRORS, ConnectionError) as error:
+            if request.transport and not request.transport.is_closing():
+                outcome = "unreachable"
+                if response is not None:
+                    request.transport.close()  # with no last chunk, so that a cut answer cannot pass for a whole one
+            status = 504 if isinstance(error, TimeoutError) else 502
+            failure = RejectionError(status, "upstream_error", f"Calling {upstream.origin} failed: {describe(error)}.")
+            return response if response is not None else failure.response(outgoing.url, outgoing.headers)
+        finally:
+            self._tally.ended(upstream.name, call.caller, outcome)
+
+    def _reply_headers(self, upstream: Upstream, outgoing: Outgoing, reply: Reply) -> dict[str, str]:
+        headers = dict(reply.headers)
+        _drop(headers, _NOT_DOWNSTREAM)
+        if outgoing.caller and 300 <= reply.status < 400:
+            headers.pop("location", None)  # an SDK would follow it, and take its gateway token along
+        self._tally.queued(reply.queued)
+        headers["x-paceline-queued"] = f"{reply.queued:.3f}"
+        if reply.queued_on:
+            headers["x-paceline-queued-on"] = quote(reply.queued_on, safe=" ,/:")
+        if isinstance(failure := reply.failure, QuotaError):
+            headers |= ratelimit_fields(failure.shortfalls, failure.wait)
+            self._tally.refused(upstream.name, f"{upstream.name}: {failure.cap}", failure.kind, by_provider=False)
+        return headers
+
+
+def _drop(headers: dict[str, str], names: set[str]) -> None:
+    """Remove `names`, and any that the Connection header says were for this hop alone."""
+    for name in headers.get("connection", "").split(","):
+        headers.pop(name.strip().lower(), None)
+    for name in names & headers.keys():
+        del headers[name]
