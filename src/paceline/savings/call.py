@@ -25,6 +25,7 @@ class Call(Struct, frozen=True):
     body: Body
     wire: Wire
     pacer: Pacer
+    hint: str = ""
     deadline: float | None = None  # for all of its waiting, here and in the pacer's line, in seconds on `now`
     terms: tuple[object, ...] = ()  # equal for calls that are as urgent and as patient, so one can wait for the other
     origin: bytes = b""  # whose call it was, where it now goes to another upstream under that upstream's key

@@ -6,19 +6,23 @@ so that it keeps each answer under the model that gave it.
 
 from msgspec.structs import replace
 
+from paceline.errors import InputError
 from paceline.governor.exchange import Outgoing, Reply, Wire
-from paceline.governor.pacer import Pacer
+from paceline.governor.pacer import Pacer, _without_own_headers
+from paceline.governor.ticket import span_of
 from paceline.providers import read_request
 from paceline.savings.caching import Caching
 from paceline.savings.call import Call, Step
 from paceline.savings.identity import read_body
 from paceline.savings.merging import Merging
 from paceline.savings.options import Savings
-from paceline.savings.routing import HINT, Routing, Spilling
+from paceline.savings.routing import Routing, Spilling
 from paceline.savings.rules import parse_routes, parse_targets
 from paceline.savings.tally import Tally
 from paceline.savings.trimming import Trimming
 from paceline.savings.warming import Warming
+
+HINT = "x-paceline-hint"
 
 
 class Chain:
@@ -45,11 +49,17 @@ class Chain:
         request = read_request(outgoing.method, outgoing.url, outgoing.headers, outgoing.body) if body else None
         if not body or not request or request.api == "http":
             return await self._pacer.send(outgoing, wire)
-        patience = self._pacer.max_wait if outgoing.max_wait is None else outgoing.max_wait
-        call = Call(outgoing, request, body, wire, self._pacer, terms=(wire.blocking, outgoing.priority))
-        return await self._first(call if patience is None else call.within(patience))
+        try:
+            outgoing = _without_own_headers(outgoing)
+            span_of(outgoing.max_wait)
+        except InputError:
+            return await self._pacer.send(outgoing, wire)  # which says what is wrong
+        headers = outgoing.headers.copy()
+        hint, terms = headers.pop(HINT, "").strip(), (wire.blocking, outgoing.priority)
+        call = Call(replace(outgoing, headers=headers), request, body, wire, self._pacer, hint, terms=terms)
+        waits = [wait for wait in (outgoing.max_wait, self._pacer.max_wait) if wait is not None]
+        return await self._first(call.within(min(waits)) if waits else call)
 
 
 async def _send(call: Call) -> Reply:
-    headers = {name: value for name, value in call.outgoing.headers.items() if name != HINT}
-    return await call.pacer.send(replace(call.outgoing, headers=headers, max_wait=call.patience), call.wire)
+    return await call.pacer.send(replace(call.outgoing, max_wait=call.patience), call.wire)

@@ -18,7 +18,6 @@ from paceline.savings.call import Call, Relay, Step, marked
 from paceline.savings.rules import Chooser, Question, Target
 from paceline.savings.tally import Tally
 
-HINT = "x-paceline-hint"
 SERVED_BY = "x-paceline-served-by"
 NOT_WORTH_A_WAIT = ("too_large", "out_of_credit", "overloaded")
 
@@ -43,7 +42,7 @@ class Routing:
         request = call.request
         if portability.needs_its_model(request, call.body, call.outgoing.body):
             return request.model
-        question = Question(request.model, request.prompt, call.outgoing.headers.get(HINT, "").strip(), call.body)
+        question = Question(request.model, request.prompt, call.hint, call.body)
         model = next(filter(None, (choose(question) for choose in self._choosers)), request.model)
         if not isinstance(model, str):
             raise InputError(f"A routing function returns a model's name or None, not a {type(model).__name__}.")
