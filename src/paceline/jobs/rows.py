@@ -29,6 +29,7 @@ class Row(Struct, frozen=True, gc=False):
     method: str
     url: str
     body: bytes
+    named: bool = True  # False where the row had no id, and its line number stands in
 
 
 class _Envelope(Struct, gc=False):
@@ -82,7 +83,7 @@ def parse_row(line: bytes, number: int, offset: int = 0) -> Row | None:
         if len(line) > 2 * MAX_DEPTH and _too_deep(line):
             raise InputError(f"it is nested more than {MAX_DEPTH} levels deep.")
         envelope = _read_envelope(line)
-        named = envelope.custom_id
+        custom_id = envelope.custom_id
         if wrapped := envelope.body or envelope.params:
             body = bytes(wrapped)
             if not body.startswith(b"{"):
@@ -90,7 +91,7 @@ def parse_row(line: bytes, number: int, offset: int = 0) -> Row | None:
         elif envelope.url is not None or envelope.method is not None:
             raise InputError("it has a `url` or a `method`, but no `body`.")
         else:
-            body = line if named is None else _without_id(line)
+            body = line if custom_id is None else _without_id(line)
         if envelope.url:
             url = checked_path(envelope.url)
         else:
@@ -98,7 +99,8 @@ def parse_row(line: bytes, number: int, offset: int = 0) -> Row | None:
         method = (envelope.method or "POST").upper()
         if method not in METHODS:
             raise InputError(f"its `method` must be one of {', '.join(METHODS)}.")
-        return Row(number, offset, str(number if named is None or named == "" else named), method, url, body)
+        named = custom_id is not None and custom_id != ""
+        return Row(number, offset, str(custom_id if named else number), method, url, body, named)
     except InputError as error:
         problem = str(error)
     except UnicodeDecodeError:
