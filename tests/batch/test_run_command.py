@@ -1,0 +1,114 @@
+import io
+import json
+import random
+import resource
+import signal
+from collections import Counter
+
+import pytest
+from rich.console import Console
+
+from paceline.batch import Progress, Summary
+from paceline.cli import main
+from paceline.cli.run_report import Display
+
+
+def test_a_dry_run_prints_the_plan_and_touches_nothing(job, capsys):
+    assert main(job.write(job.rows(30)).arguments("--dry-run", "--limit", "10 requests/min")) == 0
+    plan = capsys.readouterr().out
+    assert "30 to send" in plan
+    assert "10 requests/min" in plan
+    assert not job.sent()
+    assert not job.output.exists()
+
+
+def test_the_exit_code_says_how_it_ended(job, capsys):
+    job.write(job.rows(4))
+    job.sandbox.reply_next(401)
+    assert main(job.arguments("--concurrency", "1")) == 3
+    assert main(job.arguments("--limit", "2 requests/day")) == 75
+    assert "resets at" in capsys.readouterr().err
+    job.sandbox.reply_next(400)
+    assert main(job.arguments()) == 1
+    capsys.readouterr()
+    assert main(job.arguments("--retry-failed", "--json")) == 0
+    assert json.loads(capsys.readouterr().out)["succeeded"] == 4
+    assert main(job.arguments("--concurrency", "0")) == 2
+
+
+def test_the_summary_shows_what_a_switch_saved(job, capsys):
+    job.write(job.row(name, "same", temperature=0, model="gpt-4o") for name in "abc")
+    assert main(job.arguments("--cache")) == 0
+    (saved,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("Saved"))
+    assert "2 calls" in saved
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_names_the_cap_and_the_finish(terminal, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    screen = io.StringIO()
+    display = Display(Console(file=screen, force_terminal=terminal, width=200, highlight=False))
+    display(Progress(Summary(rows=100, unsent=60), 3, 0.5, "30 requests/min", 120, stopping=False))
+    display.close()
+    assert "40/100 rows, 30.0/min, 3 in flight, held by 30 requests/min, done in 2 min" in screen.getvalue()
+    assert ("\x1b" in screen.getvalue()) == terminal
+
+
+def test_killed_at_random_it_repeats_only_calls_that_were_in_flight(job):
+    rng, repeatable = random.Random(1), Counter()
+    job.sandbox.latency = 0.005
+    job.write(job.rows(400))
+    for _ in range(3):
+        before, moment = len(job.sent()), len(job.sent()) + rng.randrange(1, 100)
+        with job.start("--concurrency", "8") as process:
+            job.wait_for(lambda moment=moment: job.sandbox.stats.received >= moment)
+            process.kill()
+        job.wait_for(lambda: not job.sandbox.stats.in_flight)
+        repeatable.update(lost := set(job.sent()[before:]) - set(job.answers()))
+        assert len(lost) <= 8
+    assert job.run().ok
+    assert job.answers() == {f"r{number}": f"r{number}" for number in range(400)}
+    assert Counter(job.sent()) == Counter(list(job.answers())) + repeatable
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_lets_calls_in_flight_land(job, how):
+    job.sandbox.latency = 0.3
+    with job.write(job.rows(100)).start("--concurrency", "4") as process:
+        job.wait_for(lambda: job.sandbox.stats.in_flight >= 2)
+        process.send_signal(how)
+        said = process.communicate()[0]
+    assert process.returncode == 130
+    assert "Traceback" not in said
+    assert 2 <= len(job.answers()) == len(job.sent()) < 100
+
+
+def test_a_second_interrupt_quits(job):
+    job.sandbox.latency = 60
+    with job.write(job.rows(3)).start() as process:
+        job.wait_for(lambda: job.sandbox.stats.in_flight)
+        process.send_signal(signal.SIGINT)
+        next(line for line in process.stdout if "Ctrl-C again" in line)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=10)[0]
+    assert process.returncode == 130
+
+
+def test_a_full_disk_stops_it_and_no_answer_is_paid_for_twice(job):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    with job.write(job.rows(200)).start("--store", "memory", "--concurrency", "8", preexec_fn=small_disk) as process:
+        said = process.communicate()[0]
+    assert process.returncode == 3
+    assert "Make room" in said
+    assert 0 < len(job.answers()) < len(job.sent()) < 200
+    assert job.run().ok
+    assert len(job.answers()) == len(job.sent()) == 200
+
+
+def test_it_keeps_within_the_limit_on_open_files(job):
+    job.sandbox.latency = 0.05
+    with job.write(job.rows(200)).start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))) as run:
+        assert "200 of 200 succeeded" in run.communicate()[0]
+    assert job.sandbox.stats.peak_in_flight <= 16
