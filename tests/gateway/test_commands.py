@@ -12,18 +12,7 @@ from paceline.cli import main
 from paceline.gateway.environment import Redirection, set_by_dotenv
 
 EXEC = [sys.executable, "-m", "paceline", "exec"]
-NODE_PROGRAM = """
-const client = new (require("openai"))();
-const call = { model: "small", messages: [{ role: "user", content: "hello" }] };
-async function streamed() {
-  let text = "";
-  for await (const part of await client.chat.completions.create({ ...call, stream: true }))
-    text += part.choices[0]?.delta.content ?? "";
-  return text;
-}
-const whole = async () => (await client.chat.completions.create(call)).choices[0].message.content;
-Promise.all([whole(), streamed(), whole(), streamed()]).then((texts) => console.log(JSON.stringify(texts)));
-"""
+NODE_APP = Path(__file__).with_name("node")
 
 
 def test_sigterm_finishes_calls_in_flight_and_in_line(provider, serve):
@@ -106,21 +95,12 @@ def test_a_base_url_that_the_program_loads_itself_is_not_overruled(tmp_path):
     assert environment.keys() >= {"GROQ_BASE_URL", "CO_API_URL"}
 
 
-@pytest.fixture
-def node_modules(request):
-    """OpenAI's Node SDK, installed once into pytest's cache."""
-    folder = Path(request.config.cache.mkdir("node"))
-    if not (folder / "node_modules/openai").exists():
-        install = ["install", "--prefix", folder, "--no-package-lock", "--no-audit", "--ignore-scripts", "openai@6"]
-        if not (npm := shutil.which("npm")) or subprocess.run([npm, *install], capture_output=True).returncode:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("npm could not install OpenAI's Node SDK")
-    return folder / "node_modules"
-
-
-def test_openais_node_sdk_runs_unchanged_through_exec(provider, node_modules):
+def test_openais_node_sdk_runs_unchanged_through_exec(provider):
+    if not (shutil.which("node") and (NODE_APP / "node_modules/openai").is_dir()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Node, and the SDK that `make test` installs")
     sandbox = provider("2 requests/500ms", family="none")
-    environment = {"OPENAI_BASE_URL": f"{sandbox.url}/v1", "OPENAI_API_KEY": "k", "NODE_PATH": str(node_modules)}
-    command = [*EXEC, "--limit", "2 requests/500ms", "--", "node", "-e", NODE_PROGRAM]
+    environment = {"OPENAI_BASE_URL": f"{sandbox.url}/v1", "OPENAI_API_KEY": "k"}
+    command = [*EXEC, "--limit", "2 requests/500ms", "--", "node", NODE_APP / "app.mjs"]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert ["hello" in text for text in json.loads(done.stdout)] == [True] * 4

@@ -79,7 +79,7 @@ def test_version_1_opens_however_it_was_saved(tmp_path, saved):
 @pytest.mark.parametrize(
     ("toml", "message"),
     [
-        ("port = ", "line 1"),
+        ("port = \n", "line 1"),
         ("version = 2", "reads version 1"),
         ("prot = 1", "prot: unknown key. Did you mean port"),
         ("port = 70000", "port: "),

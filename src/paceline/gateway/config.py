@@ -68,10 +68,11 @@ def read_config(path: Path) -> Config:
             raise InputError(f"version: this Paceline reads version {VERSION}, not {version!r}.")
         table["upstreams"] = _convert_each(table.get("upstreams", {}), UpstreamConfig, "upstreams")
         table["callers"] = _convert_each(table.get("callers", {}), CallerConfig, "callers")
-        if isinstance(table.get("savings"), dict):
-            with blaming("savings"):
-                table["savings"] = Savings.from_table(table["savings"])
-        return _convert(table, Config)
+        with blaming("savings"):
+            if not isinstance(switches := table.pop("savings", {}), dict):
+                raise InputError("expected a table, headed [savings].")
+            savings = Savings.from_table(switches)
+        return replace(_convert(table, Config), savings=savings)
 
 
 def overridden(config: Config, limits: Sequence[str], profile: str | None, share: float, **flags: Any) -> Config:

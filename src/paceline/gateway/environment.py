@@ -20,7 +20,8 @@ BASE_URLS = {
     "GROQ_BASE_URL": "https://api.groq.com",
     "TOGETHER_BASE_URL": None,  # its SDK spreads calls over several hosts until this is set
 }
-
+# Some libraries read one of these only while OPENAI_BASE_URL is unset.
+_YIELD_TO_OPENAI = ("OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT")
 DOTENV_FILES = (".env", ".env.local")
 
 

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from contextlib import nullcontext
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import msgspec
@@ -97,6 +98,8 @@ class Upstream:
 class Routes:
     def __init__(self, config: Config, tally: Tally, saved: savings.Tally) -> None:
         configured = config.upstreams
+        with blaming("store") if config.store else nullcontext():
+            Pacer(store=config.store)  # so that no upstream is blamed for it
         self.upstreams = {name: Upstream(name, own, config, tally, saved) for name, own in configured.items()}
         defaults = [
             name for name, own in configured.items() if own.default or (len(configured) == 1 and not own.models)
