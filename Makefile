@@ -2,14 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+NODE_APP := tests/gateway/node
 
 .PHONY: demo test lint bench
 
 demo: .venv/.core
 	@$(BIN)/paceline demo
 
-test: .venv/.dev
-	$(BIN)/pytest
+# The gateway is also tested under OpenAI's Node SDK, where there is npm to install it.
+test: .venv/.dev $(if $(shell command -v npm),$(NODE_APP)/node_modules)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -20,14 +22,20 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks
 
+$(NODE_APP)/node_modules: $(NODE_APP)/package.json
+	npm install --prefix $(NODE_APP) --no-package-lock --ignore-scripts --no-audit --no-fund
+	@touch $@
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Paceline needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/.core: pyproject.toml | $(BIN)/python
-	$(INSTALL) --constraint requirements-dev.txt --editable .
+	@echo "Installing Paceline into .venv"
+	@$(INSTALL) --constraint requirements-dev.txt --editable .
 	@touch $@
 
 .venv/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
-	$(INSTALL) --requirement requirements-dev.txt --editable '.[all]'
+	@echo "Installing Paceline, the SDKs and the test tools into .venv"
+	@$(INSTALL) --requirement requirements-dev.txt --editable '.[all]'
 	@touch $@ .venv/.core

@@ -8,6 +8,7 @@ import openai
 from msgspec import Struct
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
@@ -17,10 +18,11 @@ from paceline.clients import pace
 from paceline.sandbox import Sandbox
 
 MODEL = "demo-model"
-CALLS = 150
-JOB_LIMITS = ["30 requests/2s bucket", "10k tokens/2s bucket"]
+CALLS, BURST, WINDOW = 150, 30, 2
+JOB_LIMITS = [f"{BURST} requests/{WINDOW}s bucket", f"10k tokens/{WINDOW}s bucket"]
+FASTEST = (CALLS - BURST) * WINDOW / BURST  # seconds: the first burst is free, and the rest wait for the refill
 DAY_LIMITS = ["20 requests/min", "200k tokens/day"]
-TOKENS_PER_LARGE_CALL = 20_000
+TOKENS_PER_LARGE_CALL, ANSWER_TOKENS = 20_000, 100
 
 
 class Outcome(Struct):
@@ -43,12 +45,13 @@ def command(*, json: Json = False) -> None:
     out = console()
     out.quiet = json
     out.print(f"\n{CALLS} calls at once, through the OpenAI SDK", style="bold")
-    out.print(f"A provider on this machine allows {JOB_LIMITS[0].removesuffix(' bucket')}. Neither run is told so.\n")
+    out.print(f"A provider on this machine allows {BURST} requests in {WINDOW} s. Neither run is told so.\n")
     columns = TextColumn("{task.description:<15}"), BarColumn(bar_width=16), TextColumn("{task.fields[counts]}")
-    with Progress(*columns, console=out, transient=True, disable=not out.is_terminal) as progress:
+    with Progress(*columns, console=out, transient=True, disable=json or not out.is_terminal) as progress:
         unpaced = asyncio.run(_run_job(_tracker(progress, "OpenAI()"), paced=False))
         paced = asyncio.run(_run_job(_tracker(progress, "pace(OpenAI())"), paced=True))
     out.print(_comparison(unpaced, paced))
+    out.print(f"\nUnder this limit, nothing can finish all {CALLS} in less than {FASTEST} s.")
     day_cap = asyncio.run(_spend_a_day())
     _print_day_cap(out, day_cap)
     if json:
@@ -60,9 +63,9 @@ def _client(sandbox: Sandbox) -> openai.AsyncOpenAI:
     return openai.AsyncOpenAI(base_url=f"{sandbox.url}/v1", api_key="demo", http_client=direct)
 
 
-async def _ask(client: openai.AsyncOpenAI, question: str, max_tokens: int) -> None:
+async def _ask(client: openai.AsyncOpenAI, question: str) -> None:
     await client.chat.completions.create(
-        model=MODEL, messages=[{"role": "user", "content": question}], max_completion_tokens=max_tokens
+        model=MODEL, messages=[{"role": "user", "content": question}], max_completion_tokens=ANSWER_TOKENS
     )
 
 
@@ -71,7 +74,7 @@ async def _run_job(show: Callable[[Outcome], None], *, paced: bool) -> Outcome:
 
     async def call(number: int) -> None:
         try:
-            await _ask(client, f"Summarise support ticket {number}.", max_tokens=100)
+            await _ask(client, f"Summarise support ticket {number}.")
             outcome.finished += 1
         except openai.RateLimitError:
             outcome.failed += 1
@@ -88,13 +91,14 @@ async def _run_job(show: Callable[[Outcome], None], *, paced: bool) -> Outcome:
 
 
 async def _spend_a_day() -> DayCap:
-    with Sandbox(DAY_LIMITS, output_tokens=TOKENS_PER_LARGE_CALL) as sandbox:
+    report = "text" * (TOKENS_PER_LARGE_CALL - ANSWER_TOKENS)  # four characters are one of the sandbox's tokens
+    with Sandbox(DAY_LIMITS, family="none", output_tokens=ANSWER_TOKENS) as sandbox:
         async with pace(_client(sandbox), limits=DAY_LIMITS, store="memory") as client:
             finished = 0
             while True:
                 started = time.monotonic()
                 try:
-                    await _ask(client, "Write the annual report.", max_tokens=TOKENS_PER_LARGE_CALL)
+                    await _ask(client, report)
                 except openai.RateLimitError as error:
                     seconds, reason = round(time.monotonic() - started, 3), error.response.json()["error"]["message"]
                     return DayCap(finished, finished + 1, sandbox.stats.received, seconds, reason)
@@ -125,10 +129,8 @@ def _print_day_cap(out: Console, day: DayCap) -> None:
     out.print("\nWhen waiting will not help", style="bold")
     out.print(f"Calls of {TOKENS_PER_LARGE_CALL:,} tokens under {' and '.join(DAY_LIMITS)}.\n")
     fate = "unsent" if day.sent == day.finished else "refused"
-    out.print(
-        f"Calls 1 to {day.finished} finished. Call {day.failed_call} failed in {day.seconds_to_fail * 1000:.0f} ms, "
-        f"{fate}, with openai.RateLimitError:"
-    )
-    out.print(day.reason, style="yellow")
+    out.print(f"Calls 1 to {day.finished} finished.")
+    out.print(f"Call {day.failed_call} failed in {day.seconds_to_fail * 1000:.0f} ms, {fate}, with RateLimitError:")
+    out.print(Padding.indent(Text(day.reason, "yellow"), 2))
     out.print("\nIn your own code:", style="bold")
     out.print("  from paceline import pace\n  client = pace(OpenAI())\n", style="cyan")

@@ -1,0 +1,91 @@
+"""The CPU that `pace(OpenAI())` adds to a call, with the default SQLite store, against the bare SDK.
+
+python -m benchmarks.pace
+"""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import process_time
+from typing import Any
+
+from openai import AsyncOpenAI, OpenAI
+
+from paceline import pace
+
+# Never reached, but each response shows them, so the pacer does all of its usual work.
+LIMITS = ["1M requests/min bucket", "10000M tokens/min bucket"]
+PROSE = "A steady client waits its turn, and then sends one more call to the provider.\n"
+CALLS = {
+    "small prompt": {"messages": [{"role": "user", "content": PROSE}]},
+    "100,000 tokens": {"messages": [{"role": "user", "content": PROSE * (400_000 // len(PROSE))}]},
+    "streamed": {"messages": [{"role": "user", "content": PROSE}], "stream": True},
+}
+ROUNDS, CALLS_PER_ROUND, AT_ONCE = 11, 40, 20
+
+
+@contextmanager
+def provider() -> Iterator[str]:
+    """In a process of its own, so that its CPU is not counted."""
+    command = [sys.executable, "-m", "paceline", "sandbox", "--port=0", *(f"--limit={limit}" for limit in LIMITS)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield re.search(r"http://[\d.:]+", server.stderr.readline())[0] + "/v1"
+        finally:
+            server.terminate()
+
+
+def call_in_a_loop(client: OpenAI, call: dict[str, Any]) -> None:
+    for _ in range(CALLS_PER_ROUND):
+        answer = client.chat.completions.create(model="m", max_completion_tokens=100, **call)
+        for _ in answer if "stream" in call else ():
+            pass
+
+
+def call_from_tasks(loop: asyncio.Runner, tasks: int, client: AsyncOpenAI, call: dict[str, Any]) -> None:
+    async def task() -> None:
+        for _ in range(CALLS_PER_ROUND // tasks):
+            answer = await client.chat.completions.create(model="m", max_completion_tokens=100, **call)
+            if "stream" in call:
+                async for _ in answer:
+                    pass
+
+    async def gather() -> None:
+        await asyncio.gather(*(task() for _ in range(tasks)))
+
+    loop.run(gather())
+
+
+def cpu_per_call(run_round: Callable[..., None], *arguments: object) -> float:
+    started = process_time()
+    run_round(*arguments)
+    return (process_time() - started) / CALLS_PER_ROUND
+
+
+def main() -> None:
+    print(f"{'CPU a call':40}{'bare SDK':>11}{'paced':>11}{'more':>7}")
+    with TemporaryDirectory() as home, provider() as url, asyncio.Runner() as loop:
+        os.environ.update(PACELINE_HOME=home, NO_PROXY="127.0.0.1")
+        os.environ.pop("PACELINE_STORE", None)
+        for way, kind, run_round in [
+            ("sync", OpenAI, call_in_a_loop),
+            ("async", AsyncOpenAI, partial(call_from_tasks, loop, 1)),
+            (f"async, {AT_ONCE} at once", AsyncOpenAI, partial(call_from_tasks, loop, AT_ONCE)),
+        ]:
+            clients = kind(base_url=url, api_key="key"), pace(kind(base_url=url, api_key="key"))
+            for name, call in CALLS.items():
+                # They take turns, so that a noisy machine slows both alike. The first round warms up.
+                _, *rounds = [[cpu_per_call(run_round, client, call) for client in clients] for _ in range(1 + ROUNDS)]
+                bare, paced = map(median, zip(*rounds, strict=True))
+                print(f"{f'{way}, {name}':40}{bare * 1e6:8,.0f} µs{paced * 1e6:8,.0f} µs{paced / bare - 1:7.0%}")
+
+
+if __name__ == "__main__":
+    main()
