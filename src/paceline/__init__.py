@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from paceline.governor.status import read_status as read_status
     from paceline.governor.virtual import VirtualClock as VirtualClock
     from paceline.sandbox import Sandbox as Sandbox
+    from paceline.study import plan as plan
+    from paceline.study import simulate as simulate
 
 # Each name is loaded when it is first used, so that a program pays only for what it needs.
 _HOMES = {
@@ -31,6 +33,8 @@ _HOMES = {
     "read_status": "governor.status",
     "VirtualClock": "governor.virtual",
     "Sandbox": "sandbox",
+    "plan": "study",
+    "simulate": "study",
 }
 __all__ = list(_HOMES)
 

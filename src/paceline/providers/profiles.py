@@ -93,11 +93,6 @@ def published_profiles() -> Mapping[str, Profile]:
     return read_profiles(files("paceline.providers").joinpath("profiles.toml").read_text("utf-8"))
 
 
-def load_profile(name: str, user_toml: str = "") -> Profile:
-    """A built-in profile, or one of those in `user_toml`."""
-    return choose_profile(name, {**published_profiles(), **read_profiles(user_toml)})
-
-
 def choose_profile(name: str, profiles: Mapping[str, Profile]) -> Profile:
     wanted = str(name).strip().lower()
     if profile := profiles.get(wanted):

@@ -55,7 +55,7 @@ def _changes(job: Job, terms: Terms, tightest: Cap | None) -> Iterator[tuple[str
         yield "", "halve each prompt", job.resized(_halved), terms
     doubled = replace(tightest, amount=2 * tightest.amount)
     caps = tuple(doubled if cap == tightest else cap for cap in terms.caps)
-    if tightest is terms.ceiling:
+    if tightest == terms.ceiling:
         yield "", f"raise the concurrency to {doubled.amount:,}", job, replace(terms, caps=caps, ceiling=doubled)
     else:
         spill = "" if is_shared(tightest) else ", or --spill to a model with a quota of its own"

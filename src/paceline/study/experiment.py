@@ -5,7 +5,7 @@ from typing import get_args
 
 from msgspec import Struct
 
-from paceline.providers.profiles import load_profile
+from paceline.providers.profiles import published_profiles
 from paceline.study.simulation import Minute, Simulation, simulate
 from paceline.study.strategies import STRATEGIES
 
@@ -24,8 +24,9 @@ class Study(Struct):
 
 def run_study(*, seed: int = 1) -> Study:
     """Run all of it, and check its main finding: that the first refusal need not come at RPM + 1."""
+    profiles = published_profiles()
     results = [
-        simulate(load_profile(name), jobs=JOBS, tokens=tokens, mechanism=mechanism, strategy=strategy, seed=seed)
+        simulate(profiles[name], jobs=JOBS, tokens=tokens, mechanism=mechanism, strategy=strategy, seed=seed)
         for name, tokens, mechanism, strategy in product(PROFILES, (LIGHT, HEAVY), get_args(Minute), STRATEGIES)
     ]
     bursts = [

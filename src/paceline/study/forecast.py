@@ -63,7 +63,7 @@ class Forecast:
         refused: dict[int, dict[Cap, Shortfall]] = defaultdict(dict)
         for group, places in self._places.items():
             setting = self.terms.setting(group)
-            ledger = Ledger([setting.open(cap) for cap in self._caps[group] if cap is not self.terms.ceiling])
+            ledger = Ledger([setting.open(cap) for cap in self._caps[group] if cap != self.terms.ceiling])
             if found := _first_short(self._line(places), ledger, setting.start):
                 refused[self._row_number(set(places), found[0])] |= {one.cap: one for one in found[1]}
         return (first := min(refused), list(refused[first].values())) if refused else None

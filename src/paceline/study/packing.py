@@ -66,6 +66,7 @@ def _average(job: Job) -> Size:
 
 def _packed(item: Size, each: int, instructions: int, terms: Terms) -> tuple[Size, Terms]:
     request, output = item.request, item.output * each
+    instructions = min(instructions, request.prompt)
     request = with_prompt(request, instructions + (request.prompt - instructions) * each)
     bound = request.max_tokens and max(request.max_tokens, request.max_tokens + output - item.output)
     return Size(replace(request, max_tokens=bound), output), replace(

@@ -1,26 +1,28 @@
 """The forecast of a job: when it would finish, what holds it back, and what would help."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import groupby, islice
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from paceline.errors import InputError
 from paceline.profiles_file import all_profiles
+from paceline.providers.charging import DEFAULT_RULE
 from paceline.providers.model import Rule
 from paceline.providers.profiles import Profile
 from paceline.quota import DAY, SECOND, Cap, Ledger, parse_limits
 from paceline.quota.durations import calendar_end
 from paceline.study.advice import Advice, advise
 from paceline.study.forecast import Forecast
-from paceline.study.inputs import Limits, as_profile, check_amount, check_choice, check_count
+from paceline.study.inputs import Limits, as_profile, check_amount, check_choice, check_count, no_limits
 from paceline.study.job import Job
 from paceline.study.packing import Packing, best_packing
-from paceline.study.schedule import ROUGH
-from paceline.study.terms import Terms
+from paceline.study.terms import Terms, is_shared
 from paceline.study.use import CapUse, cap_uses
 
 MOST_DAYS = 366
@@ -52,6 +54,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     input_tokens: int
     output_tokens: int
     output_guessed: bool
+    charge: Rule  # the rule by which tokens were counted
     latency: float
     starts_at: datetime
     from_ledger: bool
@@ -69,9 +72,14 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 def plan(
-    job: Job,
     profile: str | Profile | None = None,
     *,
+    jobs: int | None = None,
+    tokens: int | None = None,
+    file: str | os.PathLike[str] | None = None,
+    job: Job | None = None,
+    output_tokens: int | None = None,
+    max_tokens: int | None = None,
     limits: Limits = None,
     latency: float = 0.0,
     concurrency: int | None = None,
@@ -83,7 +91,7 @@ def plan(
     advice: bool = True,
     trace: bool = False,
 ) -> Plan:
-    """Forecast a paced run of the job, offline.
+    """Forecast a paced run, offline: of `jobs` calls with `tokens` of input each, of a JSONL `file`, or of a `job`.
 
     `latency` is the seconds that an answer takes, and `charge` the provider's rule where the profile does not give it.
     `ledgers`, by model group, start the job from what is left now, and bring the caps that they have learned.
@@ -99,33 +107,43 @@ def plan(
         check_count("concurrency", concurrency, 10**6)
     profile = as_profile(profile)
     caps = [*(profile.caps if profile else ()), *parse_limits(limits)]
+    caps += _remembered(ledgers or {}, only_learned=bool(caps))
+    if job is None:
+        job = Job.described(jobs, tokens, file, output_tokens=output_tokens, max_tokens=max_tokens)
+        if not (caps or concurrency):
+            raise no_limits(profile)
     caps = [replace(cap, amount=max(1, int(cap.amount * share))) for cap in caps]
     ceiling = Cap("concurrent", concurrency) if concurrency else None
     terms = Terms(
-        (*caps, ceiling) if ceiling else tuple(caps),
+        tuple(dict.fromkeys([*caps, ceiling] if ceiling else caps)),
         start=round(start.timestamp() * 1e6) * 1000 if start else time.time_ns(),
         latency=round(latency * SECOND),
         ceiling=ceiling,
         profile=profile,
         rule=charge,
         cache_hit_rate=cache_hit_rate,
+        meters={group: ledger.meters for group, ledger in (ledgers or {}).items()},
     )
-    return _report(Forecast(job, terms.after(ledgers or {})), advice, trace)
+    return _report(Forecast(job, terms), advice, trace)
 
 
-def compare_profiles(
-    job: Job,
-    profiles: Iterable[str | Profile] | None = None,
-    *,
-    limits: Limits = None,
-    latency: float = 0.0,
-    concurrency: int | None = None,
-    cache_hit_rate: float = 0.0,
-) -> list[Plan]:
-    """The same job under each profile (by default, every model provider's that has limits), the soonest first."""
+def compare_profiles(job: Job, profiles: Iterable[str | Profile] | None = None, **options: Any) -> list[Plan]:
+    """The job under each profile, the soonest first. The options are `plan`'s.
+
+    By default, under the user's own profiles and each model provider's that has limits.
+    """
     if profiles is None:
-        profiles = [one for one in all_profiles().values() if one.caps and PROVIDERS[one.provider].llm_or_own]
-    raise NotImplementedError
+        profiles = [one for one in all_profiles().values() if one.caps and one.provider != "github"]
+    plans = [plan(profile, job=job, advice=False, **options) for profile in profiles]
+    return sorted(plans, key=lambda one: (sum(left.calls for left in one.too_large), one.seconds or 0))
+
+
+def _remembered(ledgers: Mapping[str, Ledger], only_learned: bool) -> Iterator[Cap]:
+    """Caps that another program declared count only where the plan is given none."""
+    for group, ledger in ledgers.items():
+        for cap in (meter.cap for meter in ledger.meters):
+            if cap.origin == "learned" or not only_learned:
+                yield cap if is_shared(cap) else replace(cap, model=group)
 
 
 def _report(forecast: Forecast, with_advice: bool, trace: bool) -> Plan:
@@ -142,6 +160,7 @@ def _report(forecast: Forecast, with_advice: bool, trace: bool) -> Plan:
         input_tokens=sum(size.request.prompt * count for size, count in sizes),
         output_tokens=sum(size.output * count for size, count in sizes),
         output_guessed=job.output_guessed,
+        charge=terms.rule_for(job.sizes[0].request) if job else DEFAULT_RULE,
         latency=terms.latency / SECOND,
         starts_at=datetime.fromtimestamp(terms.start / SECOND, UTC),
         from_ledger=any(lane.setting.meters for lane in forecast.lanes),

@@ -31,12 +31,14 @@ class Terms(Struct, frozen=True):
 
     def caps_for(self, request: Request) -> list[Cap]:
         """What a pool has learned replaces what was only published."""
-        known = [meter.cap for meter in self.meters.get(request.group, ())]
-        cells = {(cap.unit, cap.window) for cap in known}
-        given = [cap for cap in self.caps if cap.model in ("", PER_MODEL, request.model, request.group)]
-        return [
-            cap for cap in given if cap.origin != "published" or cap in known or (cap.unit, cap.window) not in cells
-        ]
+        names = ("", PER_MODEL, request.model.lower(), request.group.lower())
+        caps = [cap for cap in self.caps if cap.model.lower() in names]
+        learned = {(cap.unit, cap.window) for cap in caps if cap.origin == "learned"}
+        return [cap for cap in caps if cap.origin != "published" or (cap.unit, cap.window) not in learned]
+
+    def rule_for(self, request: Request) -> Rule:
+        known = self.rule or (self.profile.metering.rule if self.profile else None) or request.metering.rule
+        return known or ("after" if request.api == "messages" and not self.profile else DEFAULT_RULE)
 
     def setting(self, group: str | None) -> Setting:
         """For one group's calls, or with None for the account's."""
@@ -47,8 +49,7 @@ class Terms(Struct, frozen=True):
         request, cached = size.request, self._cached(size)
         if self.profile and self.profile.provider != request.provider:
             request = replace(request, metering=self.profile.metering)
-        rule = self.rule or (self.profile and self.profile.metering.rule) or request.metering.rule or DEFAULT_RULE
-        prompt = request.prompt
+        rule, prompt = self.rule_for(request), request.prompt
         charged = (
             final(rule, request, prompt, Usage(prompt, None, cached)) if cached else upfront(rule, request, prompt)
         )

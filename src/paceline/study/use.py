@@ -17,16 +17,19 @@ class CapUse(Struct, frozen=True, omit_defaults=True):
     origin: str
     needed: int  # by the whole job; for a concurrency cap, its calls
     seconds_alone: float  # that the job would take under this cap and no other
+    binds: bool  # whether, even alone, it would make a call wait
     over_time: tuple[tuple[float, float], ...] = ()  # (seconds, share in use), with `trace`
 
 
 def cap_uses(lane: Lane, trace: bool) -> dict[Cap, CapUse]:
     """The tightest first: the one that alone would take longest, or else be fullest."""
     uses = {}
+    unhindered = schedule(lane.line, [], lane.setting, ROUGH).ends - lane.setting.start
     for cap in lane.caps:
         alone = schedule(lane.line, [cap], lane.setting, ROUGH).ends - lane.setting.start
         needed = getattr(lane.line.total.spent, cap.unit) if cap.window else len(lane.line)
-        uses[cap] = CapUse(cap.name, cap.origin, needed, alone / SECOND, tuple(_over_time(lane, cap)) if trace else ())
+        over_time = tuple(_over_time(lane, cap)) if trace else ()
+        uses[cap] = CapUse(cap.name, cap.origin, needed, alone / SECOND, alone > unhindered, over_time)
     return dict(sorted(uses.items(), key=lambda pair: (-pair[1].seconds_alone, lane.line.room(pair[0], settled=True))))
 
 
