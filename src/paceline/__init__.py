@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from paceline.governor.status import read_status as read_status
     from paceline.governor.virtual import VirtualClock as VirtualClock
     from paceline.sandbox import Sandbox as Sandbox
+    from paceline.savings import Question as Question
+    from paceline.savings import Saved as Saved
+    from paceline.savings import Savings as Savings
+    from paceline.savings import Target as Target
+    from paceline.savings import read_saved as read_saved
     from paceline.study import plan as plan
     from paceline.study import simulate as simulate
 
@@ -33,6 +38,11 @@ _HOMES = {
     "read_status": "governor.status",
     "VirtualClock": "governor.virtual",
     "Sandbox": "sandbox",
+    "Question": "savings",
+    "Saved": "savings",
+    "Savings": "savings",
+    "Target": "savings",
+    "read_saved": "savings",
     "plan": "study",
     "simulate": "study",
 }
