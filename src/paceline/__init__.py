@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from paceline.batch import run_batch as run_batch
+    from paceline.batch import run_batch_async as run_batch_async
     from paceline.clients import pace as pace
     from paceline.errors import InputError as InputError
     from paceline.errors import PacelineError as PacelineError
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 # Each name is loaded when it is first used, so that a program pays only for what it needs.
 _HOMES = {
     "pace": "clients",
+    "run_batch": "batch",
+    "run_batch_async": "batch",
     "InputError": "errors",
     "PacelineError": "errors",
     "QuotaError": "errors",
