@@ -74,7 +74,6 @@ def test_a_base_url_variable_pairs_its_key_with_that_server_alone(keys, monkeypa
 @pytest.mark.parametrize(
     ("options", "why"),
     [
-        ({"base_url": "mistral"}, "MISTRAL_API_KEY"),
         ({"base_url": "http://api.openai.com"}, "https"),
         ({"base_url": "localhost:8000"}, "must look like"),
         ({"base_url": ""}, "must look like"),

@@ -10,7 +10,6 @@ from paceline.batch.gate import FIRST
 from paceline.errors import InputError
 from paceline.governor.status import CapStatus, PoolStatus
 from paceline.quota import Cost, Ledger, parse_limits
-from paceline.savings import Savings
 
 JSON = {"content-type": "application/json"}
 
@@ -161,7 +160,12 @@ def test_max_cost_counts_a_lost_call_at_its_worst(job):
 
 
 @pytest.mark.parametrize(
-    ("fields", "why"), [({"model": "unheard-of"}, "no price"), ({"model": "gpt-4o", "max_tokens": None}, "bound")]
+    ("fields", "why"),
+    [
+        ({"model": "unheard-of"}, "no price"),
+        ({"model": "gpt-4o", "max_tokens": None}, "bound"),
+        ({"model": "gpt-4o", "service_tier": "priority"}, "no price"),
+    ],
 )
 def test_max_cost_refuses_what_it_cannot_bound(job, fields, why):
     with pytest.raises(InputError, match=f"line 1.*{why}"):
@@ -170,14 +174,14 @@ def test_max_cost_refuses_what_it_cannot_bound(job, fields, why):
 
 def test_the_cache_sends_identical_rows_once(job):
     rows = [job.row(f"r{number}", f"text {number % 10}", temperature=0) for number in range(100)]
-    summary = job.write(rows).run(savings=Savings(cache=True))
+    summary = job.write(rows).run(cache=True)
     assert (len(job.sent()), len(job.answers()), summary.saved[0].calls) == (10, 100, 90)
     assert summary.input_tokens == job.sandbox.stats.input_tokens
 
 
 def test_merging_gathers_more_rows_than_the_ceiling(job):
     job.write({"model": "embed", "input": f"text {number}"} for number in range(500))
-    summary = job.run(savings=Savings(merge=True), limits=["1 requests/100ms"], concurrency=2)
+    summary = job.run(merge=True, limits=["1 requests/100ms"], concurrency=2)
     assert summary.ok
     assert job.sandbox.stats.received < 10
 

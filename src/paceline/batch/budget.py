@@ -1,6 +1,7 @@
 """`--max-cost`: each call reserves the most that it could cost before it goes, and settles on what it did cost."""
 
 import math
+import re
 
 from paceline.errors import InputError
 from paceline.providers.model import Request, Usage
@@ -8,6 +9,7 @@ from paceline.providers.prices import price
 
 _TEMPLATE, _TOOL_TEMPLATE = 32, 1500  # tokens that a provider may wrap around a prompt
 _ATTACHMENT_MARGIN = 40  # the dearest model counts an image at over 30 times the usual
+_PREMIUM = re.compile(rb'"(service_tier|speed)"\s*:\s*"(priority|fast)"')
 
 
 def cost_of(request: Request, model: str, usage: Usage | None) -> float | None:
@@ -27,6 +29,8 @@ def worst_case(request: Request | None, body: bytes) -> float:
         raise InputError("--max-cost needs a bound on the output: set max_tokens, or this API's field for it.")
     if request.fetches or request.api in ("images", "audio", "videos", "ocr"):
         raise InputError("--max-cost cannot bound this call: the provider adds input to it, or does not bill by text.")
+    if _PREMIUM.search(body):
+        raise InputError("--max-cost knows no price for a priority or fast tier.")
     prompt = len(body) + (_TOOL_TEMPLATE if request.tools else _TEMPLATE) + request.attached * _ATTACHMENT_MARGIN
     return max(
         price(request.provider, request.model, prompt, request.max_tokens, 0, written) or 0.0 for written in (0, prompt)

@@ -21,8 +21,8 @@ class Destination(Struct, frozen=True):
     url: str
     host: str
     headers: dict[str, str]
-    key_variable: str  # empty if no key is sent
-    key: bytes
+    key_variable: str  # empty if no key is needed
+    key: bytes  # empty too if that variable is not set
 
     def __repr__(self) -> str:
         return f"Destination({self.host})"
@@ -86,7 +86,7 @@ class Destinations:
             if owner and _setting(owner.key_variable):
                 return host if host.hosts else owner, owner.key_variable
         if host.llm and not self._headers.keys() & {"authorization", host.key_header}:
-            raise InputError(f"{host.title} needs a key: set ${host.key_variable}. For another server, use --base-url.")
+            return host, host.key_variable
         return host, ""
 
 

@@ -15,7 +15,7 @@ _SPARE_FILES = 48
 
 
 class ClosedError(Exception):
-    """The run is stopping, and this call was not sent."""
+    """The run or its lane is stopping, and this call was not sent."""
 
 
 def sockets_allowed(wanted: int) -> int:
@@ -50,11 +50,12 @@ class Gate:
         self._turns: deque[asyncio.Future[None]] = deque()
         self._last_full = 0.0
 
-    async def send(self, request: Outgoing, sent: Callable[[], None]) -> Reply:
+    async def send(self, request: Outgoing, sent: Callable[[], None], entrance: "Entrance") -> Reply:
         while self.in_flight >= self.ceiling and not self.closed:
             self._turns.append(turn := asyncio.get_running_loop().create_future())
             await turn
-        if self.closed:
+        if self.closed or entrance.closed:
+            self._let_in()
             raise ClosedError
         self.in_flight += 1
         began = time.monotonic()
@@ -79,12 +80,15 @@ class Gate:
                 self.ceiling = min(self._most, max(LEAST, self.ceiling - 1))
             elif _QUICK < took < self._timeout / 10 and self._last_full >= began:
                 self.ceiling = min(self._most, self.ceiling + 1)
+        self._let_in()
+        self.changed()
+
+    def _let_in(self) -> None:
         room = self.ceiling - self.in_flight
         while self._turns and room > 0:
             if not (turn := self._turns.popleft()).done():
                 turn.set_result(None)
                 room -= 1
-        self.changed()
 
 
 class Entrance(Wire):
@@ -93,11 +97,12 @@ class Entrance(Wire):
     def __init__(self, gate: Gate) -> None:
         self._gate, self.reports_sending = gate, gate.wire.reports_sending
         self.inside = 0
+        self.closed = False
 
     async def send(self, request: Outgoing, sent: Callable[[], None]) -> Reply:
         self.inside += 1
         try:
-            return await self._gate.send(request, sent)
+            return await self._gate.send(request, sent, self)
         finally:
             self.inside -= 1
 

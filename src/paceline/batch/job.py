@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from paceline.batch.backlog import Backlog
 from paceline.batch.budget import Budget, worst_case
-from paceline.batch.destinations import Destinations
+from paceline.batch.destinations import Destination, Destinations
 from paceline.batch.forecast import Speed, quota_seconds
+from paceline.batch.gate import Entrance
 from paceline.batch.lanes import Lane
 from paceline.batch.options import Options
 from paceline.batch.output import Output
@@ -23,10 +24,12 @@ from paceline.batch.results import digest
 from paceline.batch.runner import Runner, disk_trouble
 from paceline.batch.summary import Progress, Summary
 from paceline.errors import InputError, StoreError
+from paceline.governor.exchange import Outgoing
 from paceline.governor.pacer import Pacer
 from paceline.jobs import Row, read_rows
 from paceline.profiles_file import find_profile
 from paceline.providers import PROVIDERS, read_request
+from paceline.quota import Ledger
 from paceline.savings import Tally, with_savings
 from paceline.wires.aiohttp_wire import AiohttpWire, run_loop
 
@@ -39,18 +42,20 @@ _read_raw_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def run_batch(requests: File, output: File, **options: Any) -> Summary:
-    """Send each row of `requests` that `output` does not answer yet. The keywords are those of `Options`.
+    """Send each row of `requests` that `output` does not answer yet. The keywords are the flags of `paceline run`.
 
     Raises InputError before anything is sent. A run that ends early says why in `Summary.stopped`.
     """
-    with Batch(requests, output, Options(**options)) as batch:
+    if _in_a_loop():
+        raise InputError("An event loop is running, as in a notebook: use `await run_batch_async(...)`.")
+    with Batch(requests, output, Options.from_keywords(options)) as batch:
         return run_loop(batch.run())
 
 
 async def run_batch_async(requests: File, output: File, **options: Any) -> Summary:
     """`run_batch` for a program or notebook whose event loop is already running."""
     with ExitStack() as stack:
-        batch = Batch(requests, output, Options(**options))
+        batch = Batch(requests, output, Options.from_keywords(options))
         checking = asyncio.ensure_future(asyncio.to_thread(stack.enter_context, batch))
         try:
             await asyncio.shield(checking)
@@ -75,8 +80,9 @@ class Batch:
         self._tally = Tally()
         self._send = with_savings(self._pacer, options.savings, self._tally)
         self._lanes: dict[str, int] = {}
+        self._firsts: list[Outgoing] = []  # of each lane
         self.summary = Summary()
-        self.routes: dict[str, tuple[str, str]] = {}  # for each host, a URL there and the variable of its key
+        self.hosts: dict[str, Destination] = {}  # where the unsent rows go
 
     def __enter__(self) -> Self:
         with ExitStack() as held, _scratch_space():
@@ -91,6 +97,12 @@ class Batch:
 
     def unsent_rows(self) -> Iterator[Row]:
         return (unsent.row for unsent in self._backlog.unsent())
+
+    def ledgers(self) -> dict[str, Ledger]:
+        """What is known and spent of each model group's quota now."""
+        for outgoing in self._firsts:
+            self._pacer.expected_wait(outgoing)  # which opens its pool
+        return {pool.group: pool.ledger for pool in self._pacer.pools() if pool.ledger.meters}
 
     def _check(self) -> None:
         summary, backlog = self.summary, self._backlog
@@ -116,17 +128,21 @@ class Batch:
         if self._backlog.note(row, request_digest):
             return
         destination = self._destinations.find(row.url)
-        self.routes.setdefault(destination.host, (destination.url, destination.key_variable))
+        self.hosts.setdefault(destination.host, destination)
         request = read_request(row.method, destination.url, destination.headers, row.body)
         if self._options.max_cost is not None:
             worst_case(request, row.body)
         group = request.group if request else ""
         if group not in self._lanes and len(self._lanes) < MOST_LANES:
             self._lanes[group] = len(self._lanes)
+            self._firsts.append(Outgoing(row.method, destination.url, destination.headers, row.body))
         self._backlog.add(row, request_digest, self._lanes.get(group, MOST_LANES - 1))
 
     async def run(self) -> Summary:
         """Cancelling lets the calls in flight land first. `summary` is up to date however this ends."""
+        for host, destination in self.hosts.items():
+            if (variable := destination.key_variable) and not destination.key:
+                raise InputError(f"{host} needs a key: set ${variable}. For another server, use --base-url.")
         began, summary = time.monotonic(), self.summary
         try:
             with _scratch_space():
@@ -171,7 +187,7 @@ class Batch:
             with ExitStack() as readers:
                 for number, left in self._backlog.lanes().items():
                     rows = readers.enter_context(closing(self._backlog.unsent(number)))
-                    runner.lanes.append(Lane(groups[number], rows, left, runner.entrance()))
+                    runner.lanes.append(Lane(groups[number], rows, left, Entrance(runner.gate)))
                 watching = asyncio.create_task(self._watch(runner))
                 try:
                     await runner.run()
@@ -204,6 +220,12 @@ class Batch:
             cap, at_this_pace = resting.cap or "the quota", (resting.resets_at or 0) - time.time()
         seconds_left = max(for_quota, at_this_pace) or None
         return Progress(replace(self.summary), runner.gate.in_flight, per_second, cap, seconds_left, runner.gate.closed)
+
+
+def _in_a_loop() -> bool:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop().is_running()
+    return False
 
 
 def _unstreamed(row: Row) -> Row:

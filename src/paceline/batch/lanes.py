@@ -28,6 +28,11 @@ class Lane:
         self._next = self._next or next(self._rows, None)
         return None if self.stop else self._next
 
+    def halt(self, stop: Stop) -> None:
+        """Start no more rows. Under a spent quota, those that the pacer has admitted may still go."""
+        self.stop = self.stop or stop
+        self.wire.closed |= stop.reason != "quota"
+
     def begin(self, unsent: Unsent) -> None:
         self._next = None
         self.active += 1

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 from msgspec import Struct
 
@@ -12,13 +13,13 @@ from paceline.savings import Savings
 
 
 class Options(Struct, frozen=True, kw_only=True):
-    """The keywords of `run_batch`, which are the flags of `paceline run`."""
+    """The flags of `paceline run`."""
 
     base_url: str | None = None  # or a provider's name
     provider: str | None = None
     key_env: str | None = None  # the environment variable that holds the key
     headers: Mapping[str, str] | None = None
-    limits: Sequence[str] | None = None
+    limits: str | Sequence[str] | None = None
     profile: str | None = None
     share: float = 1.0
     store: str | os.PathLike[str] | None = None
@@ -31,6 +32,13 @@ class Options(Struct, frozen=True, kw_only=True):
     retry_failed: bool = False
     savings: Savings = Savings()
     on_progress: Callable[[Progress], object] | None = None  # called about once a second
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """The switches of `Savings` may stand among the rest, as they do in `pace`."""
+        switches = {name: value for name, value in keywords.items() if name in Savings.__struct_fields__}
+        rest = {name: value for name, value in keywords.items() if name not in switches}
+        return cls(**rest, savings=Savings(**switches))
 
     def __post_init__(self) -> None:
         if self.concurrency is not None and (type(self.concurrency) is not int or self.concurrency < 1):

@@ -8,7 +8,7 @@ import time
 from paceline.batch.backlog import Unsent
 from paceline.batch.budget import Budget, cost_of, worst_case
 from paceline.batch.destinations import Destination, Destinations
-from paceline.batch.gate import ClosedError, Entrance, Gate
+from paceline.batch.gate import ClosedError, Gate
 from paceline.batch.lanes import Lane
 from paceline.batch.options import Options
 from paceline.batch.output import Output
@@ -25,7 +25,7 @@ GATHERING_LINE = 2048  # where a saving can act only on rows that wait together
 MOST_BYTES = 256 * 2**20  # of bodies in memory
 MOST_FAILURES = 50  # in a row, before the fault is taken to be the server's and not the rows'
 BACKOFF, LONGEST_BACKOFF = 0.5, 8.0
-FIRST_CONTACT, OUTAGE = 1.0, 15.0  # seconds for which a server that is out of reach is tried
+FIRST_CONTACT, OUTAGE = 1.0, 30.0  # seconds for which a server that is out of reach is tried
 NAP = 30.0  # a timer stands still while a laptop sleeps, so a long wait is taken in parts
 
 
@@ -49,9 +49,6 @@ class Runner:
         self._tasks: set[asyncio.Task[None]] = set()
         self._bug: BaseException | None = None
         self._reached = False
-
-    def entrance(self) -> Entrance:
-        return Entrance(self.gate)
 
     async def run(self) -> None:
         """Cancelling lets the calls in flight land. Cancelling again does not."""
@@ -150,7 +147,7 @@ class Runner:
                     continue
                 if not verdict.only_its_model:
                     self.halt(verdict.stop)
-                lane.stop = lane.stop or verdict.stop
+                lane.halt(verdict.stop)
                 return
             self._charge(lane, receipt, verdict, reply, request, worst)
             if verdict.again != "now" or tries == self._options.retries or self.gate.closed:
@@ -235,7 +232,7 @@ class Runner:
         lane.failures += result.paceline.retry and not unsent.tried and code != "too_large"
         if lane.failures >= MOST_FAILURES:
             message = f"{MOST_FAILURES} rows in a row failed for {lane.group or 'this API'}, the last with {code}."
-            lane.stop = lane.stop or Stop("failing", f"{message} Check the server, the base URL and the model.")
+            lane.halt(Stop("failing", f"{message} Check the server, the base URL and the model."))
         return None
 
 

@@ -11,10 +11,11 @@ from cyclopts import Parameter
 
 from paceline.batch import Batch, Options, Summary
 from paceline.cli import INTERRUPTED
-from paceline.cli.run_report import Display, describe_stop, describe_summary
+from paceline.cli.run_report import Display, describe_start, describe_stop, describe_summary
 from paceline.cli.saving_options import NO_SAVINGS, SavingOptions
 from paceline.cli.shared import Json, Limits, ProfileName, Share, StoreUrl, console, print_json
 from paceline.errors import InputError
+from paceline.study import Job, Plan, plan
 from paceline.wires.aiohttp_wire import run_loop
 
 SOME_FAILED, STOPPED, QUOTA_SPENT = 1, 3, 75
@@ -102,11 +103,13 @@ def command(
     )
     with Batch(requests, output, options) as batch:
         summary = batch.summary
-        forecast, lines = _plan(batch, options)
+        forecast = _forecast(batch, options, advice=dry_run and not options.savings)
         if dry_run and json:
             print_json({"rows": summary.rows, "resumed": summary.resumed, "unsent": summary.unsent, "plan": forecast})
         else:
-            (console() if dry_run else errors).print("\n".join(lines), soft_wrap=True)
+            (console() if dry_run else errors).print(
+                "\n".join(describe_start(batch, options, forecast)), soft_wrap=True
+            )
         if dry_run:
             return 0
         with closing(display), _terminating_as_interrupting(), suppress(KeyboardInterrupt):
@@ -120,13 +123,13 @@ def command(
     return _exit_code(summary)
 
 
-def _plan(batch: Batch, options: Options) -> tuple[object, list[str]]:
-    summary = batch.summary
-    done = f", {summary.resumed:,} finished earlier" if summary.resumed else ""
-    lines = [f"{summary.rows:,} rows{done}, {summary.unsent:,} to send."]
-    for host, (_, variable) in batch.routes.items():
-        lines.append(f"Calls go to {host}, with " + (f"the key in ${variable}." if variable else "no key."))
-    return None, lines
+def _forecast(batch: Batch, options: Options, advice: bool) -> Plan | None:
+    if not batch.summary.unsent:
+        return None
+    first, *others = batch.hosts.values()
+    job = Job.from_rows(batch.unsent_rows(), base_url="" if others else first.url, survey=advice)
+    ledgers = batch.ledgers()
+    return plan(options.profile, job=job, limits=options.limits, share=options.share, ledgers=ledgers, advice=advice)
 
 
 def _header(text: str) -> tuple[str, str]:

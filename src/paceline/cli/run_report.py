@@ -1,4 +1,4 @@
-"""What `paceline run` shows people: its progress, and how it ended."""
+"""What `paceline run` shows people: its plan, its progress, and how it ended."""
 
 import time
 from collections.abc import Iterator
@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from paceline.batch import Progress, Summary
+from paceline.batch import Batch, Options, Progress, Summary
 from paceline.batch.output import Output
 from paceline.quota import SECOND, spell_duration
+from paceline.savings import add_up
+from paceline.study import Plan, describe_plan
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -54,6 +56,20 @@ class Display:
             self._live.stop()
 
 
+def describe_start(batch: Batch, options: Options, forecast: Plan | None) -> Iterator[str]:
+    summary = batch.summary
+    done = f", {summary.resumed:,} finished earlier" if summary.resumed else ""
+    yield f"Input       {summary.rows:,} rows{done}, {summary.unsent:,} to send"
+    for host, destination in batch.hosts.items():
+        key = f"the key in ${destination.key_variable}" if destination.key_variable else "no key"
+        unset = ", which is not set" if destination.key_variable and not destination.key else ""
+        yield f"Server      {host}, with {key}{unset}"
+    if forecast:
+        yield from describe_plan(forecast)
+        if options.savings:
+            yield "Savings     are not in this forecast"
+
+
 def describe_progress(progress: Progress) -> str:
     summary, speed = progress.summary, progress.per_second
     if progress.stopping:
@@ -71,21 +87,23 @@ def describe_progress(progress: Progress) -> str:
 
 def describe_summary(summary: Summary, output: Output) -> Iterator[str]:
     rows = f"{summary.succeeded:,} of {summary.rows:,} succeeded, {summary.failed:,} failed, {summary.unsent:,} unsent"
-    yield f"Rows      {rows}" + (f" ({summary.resumed:,} from earlier runs)" if summary.resumed else "")
+    yield f"Rows        {rows}" + (f" ({summary.resumed:,} from earlier runs)" if summary.resumed else "")
     if summary.errors:
         commonest = sorted(summary.errors.items(), key=lambda pair: -pair[1])[:5]
-        yield "Errors    " + ", ".join(f"{count:,} {code}" for code, count in commonest)
-    yield f"Tokens    {summary.input_tokens:,} in, {summary.output_tokens:,} out"
+        yield "Errors      " + ", ".join(f"{count:,} {code}" for code, count in commonest)
+    yield f"Tokens      {summary.input_tokens:,} in, {summary.output_tokens:,} out"
     if summary.cost is None:
-        yield "Cost      " + ("unknown" if summary.unpriced else "$0")
+        yield "Cost        " + ("unknown" if summary.unpriced else "$0")
     else:
         unpriced = f", and {summary.unpriced:,} answers with no known price" if summary.unpriced else ""
-        yield f"Cost      ${summary.cost:,.4f} at list prices{unpriced}"
-    yield f"Refusals  {summary.refusals:,}" + (f", and {summary.retries:,} other retries" if summary.retries else "")
+        yield f"Cost        ${summary.cost:,.4f} at list prices{unpriced}"
+    yield f"Refusals    {summary.refusals:,}" + (f", and {summary.retries:,} other retries" if summary.retries else "")
     for saved in summary.saved:
-        yield f"Saved     {saved}"
-    yield f"Time      {_duration(summary.seconds)}"
-    yield f"Output    {output.name}"
+        yield f"Saved       {saved} with --{saved.switch.replace('_', '-')}, which acted on {saved.applied:,} rows"
+    if len(summary.saved) > 1:
+        yield f"            {add_up(summary.saved)} in all"
+    yield f"Time        {_duration(summary.seconds)}"
+    yield f"Output      {output.name}"
     if summary.superseded:
         yield f"{summary.superseded:,} answers to rows that were changed or removed are kept in {output.superseded}"
     if summary.advice:
