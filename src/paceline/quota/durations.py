@@ -24,7 +24,7 @@ def spell_window(window: int) -> str:
 def spell_duration(duration: int) -> str:
     """As a person says it: `12 s`, `3 min 5 s`, `2 days 4 h`."""
     if duration < 10 * SECOND:
-        return f"{duration / SECOND:.2g} s"
+        return f"{(duration and max(duration, MILLISECOND)) / SECOND:.2g} s"
     minutes, seconds = divmod(round(duration / SECOND), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
@@ -34,12 +34,14 @@ def spell_duration(duration: int) -> str:
 
 
 def calendar_end(at: int, window: int, zone: str) -> int:
-    """When the calendar window that holds `at` ends. Days and months follow the zone's daylight saving."""
+    """When the calendar window that holds `at` ends. One longer than an hour follows daylight saving."""
     local = datetime.fromtimestamp(at // SECOND, ZoneInfo(zone))
     midnight = datetime(local.year, local.month, local.day, tzinfo=local.tzinfo)
-    if window == DAY:
-        return int((midnight + timedelta(days=1)).timestamp()) * SECOND
     if window == MONTH:
         return int((midnight.replace(day=28) + timedelta(days=4)).replace(day=1).timestamp()) * SECOND
+    if window > HOUR:
+        length = timedelta(microseconds=window // 1000)
+        end = midnight + ((local - midnight) // length + 1) * length
+        return int(end.replace(fold=local.fold).timestamp()) * SECOND
     offset = (local.utcoffset() or timedelta()) // timedelta(seconds=1) * SECOND
     return at + window - (at + offset) % window

@@ -47,9 +47,12 @@ _EXAMPLES = "'20 requests/min', '20rpm', '1.5M input tokens/min bucket', '1k req
 def parse_limit(text: str) -> Cap:
     """Read one limit, whatever its case and spacing, or raise InputError with a right example."""
     readable = isinstance(text, str) and len(text) <= MAX_LENGTH
-    match = readable and re.fullmatch(_LIMIT, " ".join(text.split()), re.VERBOSE | re.IGNORECASE)
+    match = readable and re.fullmatch(_LIMIT, " ".join(text.split()), re.VERBOSE | re.IGNORECASE | re.ASCII)
     if not match:
         raise InputError(f"Cannot read the limit {text!r:.{MAX_LENGTH}}. Write it like one of: {_EXAMPLES}.")
+    if not match["multiple"] and re.fullmatch(r"[1-9]\d{0,2}\.000", match["number"]):
+        small, large = match["number"][:-4], match["number"].replace(".", ",")
+        raise InputError(f"The limit {text!r} could mean {small} or {large}. Leave out the dot, as in '2k tokens/min'.")
     amount = Fraction(re.sub("[,_ ]", "", match["number"])) * _MULTIPLES[match["multiple"].lower()]
     if amount.denominator != 1 or not 1 <= amount <= MAX_AMOUNT:
         raise InputError(f"The limit {text!r} needs a whole amount from 1 to 10^15, as in '1 request/2s'.")
@@ -66,7 +69,9 @@ def parse_limit(text: str) -> Cap:
         raise InputError(f"In {text!r}, only a calendar has a time zone, as in '1k requests/day calendar UTC'.")
     if match["zone"] or mechanism == "calendar":
         if window != MONTH and DAY % window:
-            raise InputError(f"In {text!r}, a calendar window is a month, a day or an even part of a day.")
+            raise InputError(
+                f"In {text!r}, a calendar window is a month, a day or an even part of a day, as in '9 rph calendar'."
+            )
         return Cap(unit, int(amount), window, "calendar", _time_zone(match["zone"] or "UTC"), model)
     return Cap(unit, int(amount), window, mechanism, model=model)
 

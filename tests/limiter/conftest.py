@@ -1,0 +1,8 @@
+import pytest
+
+from paceline import VirtualClock
+
+
+@pytest.fixture
+def clock():
+    return VirtualClock()
