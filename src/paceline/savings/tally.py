@@ -29,13 +29,19 @@ class Saved(Struct, frozen=True):
     tokens: int = 0  # not sent or not made; for a prefix, read from the provider's cache
     dollars: float | None = None  # at list prices; None where none is known
 
+    @property
+    def money(self) -> str:
+        if self.dollars is None:
+            return "-"
+        sign, amount = "-" * (self.dollars < 0), abs(self.dollars)
+        return f"{sign}${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
+
     def __str__(self) -> str:
-        """`900 calls, 41,000 tokens, $1.20`."""
-        parts = [f"{self.calls:,} {'call' if self.calls == 1 else 'calls'}", f"{self.tokens:,} tokens"]
-        if self.dollars is not None:
-            sign, amount = "-" * (self.dollars < 0), abs(self.dollars)
-            parts.append(f"{sign}${amount:,.{4 if 0 < amount < 0.1 else 2}f}")
-        return ", ".join(parts)
+        """`cache: 900 calls, 41,000 tokens, $1.20`, or `spill: acted on 20 calls`."""
+        parts = [_count(self.calls, "call")] if self.calls else []
+        parts += [_count(self.tokens, "token")] if self.tokens else []
+        parts += [self.money] if self.dollars else []
+        return f"{self.switch}: {', '.join(parts) or 'acted on ' + _count(self.applied, 'call')}"
 
 
 class Totals(Struct):
@@ -127,6 +133,10 @@ def add_up(entries: list[Saved], switch: str = "total") -> Saved:
         sum(entry.tokens for entry in entries),
         round(sum(priced), 6) if priced else None,
     )
+
+
+def _count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
 
 
 def _open() -> Store[Totals]:
