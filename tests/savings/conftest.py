@@ -83,7 +83,8 @@ class Provider(Wire):
         if outcome != 200:
             return Reply(outcome, {}, b'{"error":{"message":"No."}}')
         if body.get("stream"):
-            return Reply(200, {"content-type": "text/event-stream"}, b'data: {"choices":[]}\n\ndata: [DONE]\n\n')
+            events = b'data: {"choices":[{"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
+            return Reply(200, {"content-type": "text/event-stream"}, events)
         inputs = body["input"] if isinstance(body.get("input"), list) else [body.get("input")]
         data = [{"index": index, "embedding": [text]} for index, text in enumerate(inputs)]
         return Reply(200, {"content-type": "application/json"}, json.dumps({"data": data[::-1]}).encode())

@@ -27,6 +27,7 @@ def test_spelling_does_not_change_a_bodys_identity():
         ({"seed": 1}, {"seed": True}),
         ({"seed": 2**70}, {"seed": 2**70 + 1}),
         ({"stream": True}, {}),
+        ({"guided_json": {"properties": {"a": {}, "b": {}}}}, {"guided_json": {"properties": {"b": {}, "a": {}}}}),
         ({"input": ["a", "b"]}, {"input": ["b", "a"]}),
         (
             {"tools": [{"properties": {"why": {}, "answer": {}}}]},
@@ -49,6 +50,8 @@ def test_anything_that_may_be_a_credential_or_change_the_answer_parts_audiences(
         of(anthropic_beta="b"),
         of(x_our_own_token="t"),
         of(cookie="session=1"),
+        of(host="other-tenant.example"),
+        of(x_forwarded_host="other-tenant.example"),
     ]
     assert len(set(audiences)) == len(audiences)
 
@@ -68,6 +71,7 @@ def test_tracing_retries_and_edge_cookies_do_not():
         ("chat/completions", {"seed": -1}, False),
         ("chat/completions", {"seed": None}, False),
         ("chat/completions", {"temperature": 0, "tools": [{"type": "function"}]}, True),
+        ("chat/completions", {"temperature": 0, "data_sources": [{"type": "azure_search"}]}, False),
         ("responses", {"temperature": 0, "tools": [{"type": "web_search"}]}, False),
         ("models/m:generateContent", {"generationConfig": {"temperature": 0}}, True),
     ],
@@ -94,7 +98,14 @@ def test_a_call_that_adds_to_state_at_the_provider_is_never_cached():
         (b'{"status":"failed"}', False),
         (b"<html>", False),
         (b"", False),
-        (b'data: {"choices":[]}\r\n\r\ndata: [DONE]\r\n\r\n', True),
+        (b"{}", False),
+        (b'{"choices":[]}', False),
+        (b'{"detail":"Upstream timed out"}', False),
+        (b'{"object":"error","message":"Out of memory"}', False),
+        (b'{"choices":[{"finish_reason":"abort"}]}', False),
+        (b'data: {"choices":[{"finish_reason":"stop"}]}\r\n\r\ndata: {"choices":[]}\r\n\r\ndata: [DONE]\r\n\r\n', True),
+        (b'data: {"choices":[{"delta":{"content":"Half"}}]}\n\ndata: [DONE]\n\n', False),
+        (b'data: {"choices":[{"index":0,"finish_reason":"stop"},{"index":1}]}\n\ndata: [DONE]\n\n', False),
         (b'data: {"choices":[]}\n\n', False),
         (b'data: {"error":{"code":502}}\n\ndata: [DONE]\n\n', False),
         (b'event: a\ndata: {"type":"message_delta","delta":{}}\n\nevent: b\ndata: {"type":"message_stop"}\n\n', True),
@@ -106,3 +117,10 @@ def test_a_call_that_adds_to_state_at_the_provider_is_never_cached():
 )
 def test_only_a_whole_and_successful_answer_may_be_kept(body, whole):
     assert is_whole(body) is whole
+
+
+def test_every_recorded_answer_of_a_model_may_be_kept(cases):
+    calls = map(json.loads, (cases / "traffic.jsonl").read_text().splitlines())
+    bodies = [call["body"] for call in calls if call["status"] == 200 and "batch" not in call["url"].lower()]
+    assert len(bodies) > 100
+    assert all(is_whole((body if isinstance(body, str) else json.dumps(body)).encode()) for body in bodies)

@@ -9,6 +9,10 @@ from paceline.savings.embeddings import Size, deal
 SCARCE = ["2 requests/200ms bucket"]
 
 
+def inputs_of(body):
+    return body["input"] if isinstance(body["input"], list) else [body["input"]]
+
+
 def test_each_caller_gets_its_own_vectors_and_its_share_of_the_usage(client):
     inputs = [f"text {n} " * (n % 7 + 1) if n % 3 else [f"a{n}", f"b{n}"] for n in range(300)] + [[1, 2], [[3], [4]]]
     with Sandbox() as free, Sandbox(SCARCE) as sandbox:
@@ -37,8 +41,7 @@ def test_different_keys_and_options_never_merge(client):
         kinds = [(key, size) for key in "ab" for size in (4, 8)] * 10
         paced.together([paced.embed(f"{key}{size}", {"authorization": key}, dimensions=size) for key, size in kinds])
     for seen in sandbox.requests:
-        inputs = seen.json["input"] if isinstance(seen.json["input"], list) else [seen.json["input"]]
-        assert set(inputs) == {f"{seen.headers['authorization']}{seen.json['dimensions']}"}
+        assert set(inputs_of(seen.json)) == {f"{seen.headers['authorization']}{seen.json['dimensions']}"}
     assert sandbox.stats.received < 12
 
 
@@ -52,7 +55,7 @@ def test_nothing_is_merged_unless_the_request_cap_binds(virtual, limits):
 def test_a_merged_request_stays_within_the_token_cap_and_the_providers_limit(virtual):
     paced = virtual(["1 request/min", "3000 tokens/min"], merge=True)
     assert {each.status for each in paced.together([paced.embed(f"{n:400}") for n in range(60)])} == {200}
-    assert 10 < max(len(body["input"]) for body in paced.wire.seen[1:]) <= 30
+    assert 10 < max(len(inputs_of(body)) for body in paced.wire.seen) <= 30
 
     paced = virtual(["1 request/min"], merge=True)
     paced.together([paced.embed(str(n)) for n in range(251)])
@@ -70,22 +73,51 @@ def test_max_wait_bounds_the_whole_wait_of_a_call_at_the_back(virtual):
 def test_whatever_befalls_others_a_call_ends_with_its_own_vector_or_its_own_failure(virtual, seed):
     chance, paced = random.Random(seed), virtual(["1 request/2s"], merge=True)
     paced.wire.script = [chance.choice([200, 200, 400, 500, ConnectionResetError()]) for _ in range(8)]
-    mishaps = sum(outcome != 200 for outcome in paced.wire.script)
     patiences = [chance.choice([1000, 1000, chance.uniform(0, 9)]) for _ in range(60)]
 
     async def call(n):
         await asyncio.sleep(chance.uniform(0, 5))
         return await asyncio.wait_for(paced.embed(str(n)), patiences[n])
 
-    failed = 0
     for n, answer in enumerate(paced.together([call(n) for n in range(60)])):
         if isinstance(answer, TimeoutError):
             assert patiences[n] < 1000
-        elif isinstance(answer, ConnectionResetError) or answer.status != 200:
-            failed += 1
-        else:
+        elif not isinstance(answer, ConnectionResetError) and answer.status == 200:
             assert answer.json["data"] == [{"index": 0, "embedding": [str(n)]}]
-    assert failed <= mishaps
+        else:
+            assert any(str(n) in inputs_of(body) for body in paced.wire.seen[:8])
+
+
+@pytest.mark.parametrize("mishap", [500, ConnectionResetError()])
+def test_a_merged_request_that_may_have_run_is_not_sent_again(virtual, mishap):
+    paced = virtual(["1 request/10s"], merge=True)
+    paced.wire.script = [200, mishap]
+    _, *riders = paced.together([paced.embed(str(n)) for n in range(9)])
+    assert {getattr(each, "status", each) for each in riders} == {mishap}
+    assert len(paced.wire.seen) == 2
+
+
+def test_calls_that_failed_together_twice_are_retried_alone(virtual):
+    paced = virtual(["1 request/10s"], merge=True)
+    paced.wire.script = [200, 500, 500, 500]
+
+    async def with_two_retries(text):
+        for _ in range(3):
+            if (answer := await paced.embed(text)).status == 200:
+                break
+        return answer.status
+
+    assert sorted(paced.together([with_two_retries(str(n)) for n in range(9)])) == [200] * 8 + [500]
+
+
+def test_a_server_that_answers_a_list_wrongly_gets_no_more_of_them(client):
+    with Sandbox() as sandbox:
+        for _ in range(2):
+            sandbox.reply_next(200, body={"data": [{"index": 0, "embedding": [0.5]}]})
+        paced = client(sandbox.url, "1 request/20ms", merge=True)
+        answers = [paced.together([paced.embed(str(n)) for n in range(5)]) for _ in range(2)]
+    assert [len(each.json["data"][0]["embedding"]) > 1 for each in answers[0]] == [False] + [True] * 4
+    assert [len(inputs_of(seen.json)) for seen in sandbox.requests] == [1, 4] + [1] * 9
 
 
 @pytest.mark.parametrize("answer", [b'{"data":[{"index":0}]}', b'{"data":[{"index":1},{"index":1}]}', b"[]", b"<"])

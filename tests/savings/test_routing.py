@@ -31,6 +31,28 @@ def test_the_first_rule_that_applies_picks_the_model(client):
     assert paced.tally.total().dollars > 0
 
 
+def test_a_call_whose_history_the_provider_holds_is_not_taken_for_a_short_one(virtual):
+    paced = virtual(route="small under 500 tokens")
+    paced.run(paced.post("responses", {"model": "big", "input": "And then?", "previous_response_id": "resp_1"}))
+    assert paced.wire.seen[0]["model"] == "big"
+
+
+@pytest.mark.parametrize(("choose", "complaint"), [(lambda call: 7, "not int"), (lambda call: 1 / 0, "ZeroDivision")])
+def test_a_routing_function_that_goes_wrong_fails_its_call_unsent(virtual, choose, complaint):
+    paced = virtual(route=choose)
+    answer = paced.run(paced.chat())
+    assert (answer.status, paced.wire.seen) == (400, [])
+    assert complaint in answer.json["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"tools": [{"type": "mcp", "authorization": "secret"}]}, {"data_sources": [{"key": "secret"}]}]
+)
+def test_secrets_in_a_body_reach_no_other_upstream(virtual, fields):
+    paced = virtual(["1 request/day"], spill="llama at http://other/v1")
+    assert [each.status for each in paced.together([paced.chat(**fields) for _ in "ab"])] == [200, 429]
+
+
 def test_a_model_named_in_the_path_is_replaced_there():
     assert url_for_model("https://h/v1beta/models/pro:generateContent", "lite").endswith("/lite:generateContent")
     assert url_for_model("https://h/openai/deployments/a/chat/completions?v=1", "b") == (
@@ -66,6 +88,10 @@ def test_when_every_day_is_spent_the_call_fails_for_its_own_model(virtual):
     [
         ("embeddings", {"input": "a"}),
         ("responses", {"previous_response_id": "resp_1"}),
+        ("responses", {"input": [{"id": "msg_1"}], "store": False}),
+        ("responses", {"input": [{"type": "reasoning", "id": "rs_1", "summary": []}]}),
+        ("completions", {"prompt": [[15496, 995]]}),
+        ("chat/completions", {"messages": [{"role": "assistant", "audio": {"id": "audio_1"}}]}),
         ("chat/completions", {"store": True}),
         ("chat/completions", {"logit_bias": {"1": 5}}),
         ("chat/completions", {"messages": [{"role": "user", "content": [{"file": {"file_id": "f"}}]}]}),

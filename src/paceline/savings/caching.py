@@ -7,6 +7,7 @@ its stream, the followers have lost nothing but time, and one of them leads inst
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from paceline.governor.exchange import Reply
 from paceline.governor.signal import Signal
@@ -71,8 +72,10 @@ class Caching:
 
     async def __call__(self, call: Call) -> Reply:
         control = call.outgoing.headers.get("cache-control", "").lower()
-        cacheable = is_cacheable(call.request, call.body) and "no-store" not in control
-        key = identity(call.outgoing.body, call.audience) if cacheable else None
+        key = None
+        if is_cacheable(call.request, call.body) and "no-store" not in control:
+            with suppress(RecursionError):
+                key = identity(call.outgoing.body, call.audience)
         if key is None or not self._covers(call, key):
             return marked(await self._onward(call), "cache", "skip")
         place, arrived = (key, call.terms), call.now

@@ -4,26 +4,31 @@ import re
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 _DATA = re.compile(rb"^data:(.*)$", re.MULTILINE)
 _LAST_EVENTS = ("message_stop", "response.completed", "message-end")
+_CONTENT = (
+    *("choices", "content", "output", "candidates", "text", "finish_reason", "completion", "response"),
+    *("data", "embedding", "embeddings", "results", "classifications", "pages"),
+)
 _UNFINISHED = ("failed", "cancelled", "queued", "in_progress")
+_BROKEN_OFF = ("error", "ERROR", "abort", "cancelled", "insufficient_system_resource", "network_error", "OTHER")
 
 
 class _Choice(Struct):
+    index: int | None = None
     finish_reason: Any = None
     finishReason: Any = None
     error: Any = None
 
 
-class _Part(Struct):
+class _Part(_Choice):
     """The fields of an answer, or of one event in a stream, that tell how it went."""
 
     type: Any = None
+    object: Any = None
     status: Any = None
-    error: Any = None
-    finish_reason: Any = None
     choices: list[_Choice] | None = None
     candidates: list[_Choice] | None = None
     x_groq: _Choice | None = None
@@ -31,11 +36,15 @@ class _Part(Struct):
 
     @property
     def failed(self) -> bool:
-        choices = [*(self.choices or ()), *(each for each in (self.x_groq, self.delta) if isinstance(each, _Choice))]
+        inner = (self, self.x_groq, self.delta, *(self.choices or ()), *(self.candidates or ()))
         return (
-            self.type in ("error", "response.failed")
+            (self.type or self.object) in ("error", "response.failed")
             or self.status in _UNFINISHED
-            or any(each.error or each.finish_reason in ("error", "ERROR") for each in (self, *choices))  # type: ignore[attr-defined]
+            or any(
+                each.error or (each.finish_reason or each.finishReason) in _BROKEN_OFF
+                for each in inner
+                if isinstance(each, _Choice)
+            )
         )
 
     @property
@@ -44,6 +53,7 @@ class _Part(Struct):
 
 
 _decode = msgspec.json.Decoder(_Part).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_one_or_many = msgspec.json.Decoder(_Part | list[_Part]).decode
 
 
@@ -51,7 +61,9 @@ def is_whole(body: bytes) -> bool:
     try:
         if body.lstrip()[:1] in (b"{", b"["):
             answer = _decode_one_or_many(body)
-            return not answer.failed if isinstance(answer, _Part) else _is_finished(answer, done=False)
+            if isinstance(answer, list):
+                return _is_finished(answer, done=False)
+            return not answer.failed and _has_content(body)
         events = [event.strip() for event in _DATA.findall(body)]
         done = events[-1:] == [b"[DONE]"]
         return _is_finished([_decode(event) for event in events[: -1 if done else None]], done)
@@ -59,5 +71,14 @@ def is_whole(body: bytes) -> bool:
         return False
 
 
+def _has_content(body: bytes) -> bool:
+    """Proxies also send a 200 with a bare complaint, or with nothing in it."""
+    return any(name in _CONTENT and len(value) > len(b"null") for name, value in _decode_fields(body).items())
+
+
 def _is_finished(parts: list[_Part], done: bool) -> bool:
-    return bool(parts) and (done or parts[-1].ends_a_stream) and not any(part.failed for part in parts)
+    """A proxy may say [DONE] after its own upstream broke off, so each choice must also have said why it ended."""
+    choices = [choice for part in parts for choice in part.choices or ()]
+    ended = {choice.index for choice in choices if choice.finish_reason}
+    complete = done and ended == {choice.index for choice in choices} if choices else parts and parts[-1].ends_a_stream
+    return bool(complete) and not any(part.failed for part in parts)

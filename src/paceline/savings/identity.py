@@ -13,16 +13,17 @@ Body = dict[str, Any]
 
 # Any header that is not known to be harmless might be a credential or change the answer, so the harmless are listed.
 _HARMLESS_HEADER = re.compile(
-    r"accept|accept-encoding|baggage|cache-control|connection|content-length|content-type|date|expect|host|keep-alive"
+    r"accept|accept-encoding|baggage|cache-control|connection|content-length|content-type|date|expect|keep-alive"
     r"|idempotency-key|sentry-trace|trace(parent|state)|user-agent|via|x-(amzn-trace|correlation)-id|x-goog-api-client"
-    r"|(x-(ms-)?)?(client-)?request-id|x-forwarded-(for|host|port|proto)|x-(b3|datadog|fern|paceline|stainless)-.*"
+    r"|(x-(ms-)?)?(client-)?request-id|x-forwarded-for|x-(b3|datadog|fern|paceline|stainless)-.*"
 )
 _CDN_COOKIE = re.compile(r"(^|;)\s*(__cf|_cf|AWSALB)[^;]*")  # set by the provider's edge, and changing all the time
-_SCHEMA_FIELDS = ("tools", "functions", "response_format", "text", "output_config", "output_format", "generationConfig")
+_PROMPT_FIELDS = ("messages", "input", "contents", "prompt")  # which are long, and hold no schema
 _STATEFUL_FIELDS = ("conversation", "background", "container")
 _MAKES_SOMETHING = ("http", "images", "audio", "videos", "predict", "interactions")  # an order, a job, a link
 _SEEDS = ("seed", "random_seed")
 _SAMPLES_NOTHING = ("embeddings", "rerank", "classify", "moderations")
+_REACHES_OUT = ("mcp_servers", "data_sources", "connectors", "plugins", "search_parameters", "enable_search")
 _LOCAL_TOOLS = ("function", "custom")
 
 _decode_meaning = msgspec.json.Decoder(float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n).decode
@@ -38,12 +39,13 @@ def read_body(body: bytes) -> Body | None:
     return value if isinstance(value, dict) else None
 
 
-def audience(outgoing: Outgoing) -> bytes:
+def audience(outgoing: Outgoing, account: str | None = None) -> bytes:
     """A digest of all but the body. Calls may share an answer, a request or a prefix only where it is the same."""
     headers = {name: value for name, value in outgoing.headers.items() if not _HARMLESS_HEADER.fullmatch(name)}
     headers["cookie"] = _CDN_COOKIE.sub("", headers.get("cookie", "")).strip("; ")
+    headers.setdefault("host", outgoing.url.split("/")[2])  # some clients spell it out, and some leave it to the wire
     caller = outgoing.caller and outgoing.caller.name
-    return sha256(ascii((outgoing.method, outgoing.url, sorted(headers.items()), caller)).encode()).digest()
+    return sha256(ascii((outgoing.url, sorted(headers.items()), caller, account)).encode()).digest()
 
 
 def meaning(body: bytes) -> bytes:
@@ -51,7 +53,7 @@ def meaning(body: bytes) -> bytes:
     fields = {name: value for name, value in _decode_meaning(body).items() if value is not None}
     if fields.get("stream") is False:
         del fields["stream"]
-    for name in fields.keys() & _SCHEMA_FIELDS:
+    for name in fields.keys() - _PROMPT_FIELDS:
         fields[name] = _keep_property_order(fields[name])
     return _encode_sorted(fields)
 
@@ -73,12 +75,12 @@ def is_repeatable(request: Request, body: Body) -> bool:
     nested = body.get("generationConfig") or body.get("generation_config")
     settings = nested if isinstance(nested, dict) else body
     seeded = any(type(seed := settings.get(name)) is int and seed >= 0 for name in _SEEDS)  # -1 often means random
-    return (settings.get("temperature") == 0 or seeded) and not _looks_at_the_world(body)
+    return (settings.get("temperature") == 0 or seeded) and not looks_at_the_world(body)
 
 
-def _looks_at_the_world(body: Body) -> bool:
+def looks_at_the_world(body: Body) -> bool:
     """Whether the provider runs a tool itself, such as a search, whose results change and which may have effects."""
-    if body.get("web_search_options") is not None or body.get("mcp_servers"):
+    if body.get("web_search_options") is not None or any(body.get(name) for name in _REACHES_OUT):
         return True
     tools = body.get("tools")
     return isinstance(tools, list) and not all(_is_local(tool) for tool in tools)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from paceline.errors import InputError, QuotaError
+from paceline.governor.call import own_reply
 from paceline.governor.exchange import Reply
 from paceline.governor.pacer import Pacer
 from paceline.providers import PROVIDERS, provider_for
@@ -29,7 +30,10 @@ class Routing:
         self._onward, self._tally, self._choosers = onward, tally, choosers
 
     async def __call__(self, call: Call) -> Reply:
-        model = self._choose(call)
+        try:
+            model = self._choose(call)
+        except InputError as error:  # an SDK would take an exception for a broken connection, and try again
+            return own_reply(call.request, error, status=400)
         sent = call if model == call.request.model else _to_model(call, model)
         reply = await self._onward(sent)
         if SERVED_BY not in reply.headers:
@@ -43,9 +47,12 @@ class Routing:
         if portability.needs_its_model(request, call.body, call.outgoing.body):
             return request.model
         question = Question(request.model, request.prompt, call.hint, call.body)
-        model = next(filter(None, (choose(question) for choose in self._choosers)), request.model)
+        try:
+            model = next(filter(None, (choose(question) for choose in self._choosers)), request.model)
+        except Exception as error:
+            raise InputError(f"The routing function raised {type(error).__name__}. The call was not sent.") from error
         if not isinstance(model, str):
-            raise InputError(f"A routing function returns a model's name or None, not a {type(model).__name__}.")
+            raise InputError(f"A routing function returns a model's name or None, not {type(model).__name__}.")
         return model
 
 

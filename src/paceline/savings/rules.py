@@ -9,6 +9,8 @@ from msgspec import Struct
 from paceline.errors import InputError
 from paceline.quota import parse_limits
 
+HELD_BY_THE_PROVIDER = ("previous_response_id", "conversation")  # fields that stand for a history of unknown size
+
 _ROUTE = r"""
     (?P<model>\S+)
     (?: \s (?P<side>under|over) \s (?P<size>\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?) (?P<thousands>k)? (?:\stokens)? )?
@@ -46,8 +48,9 @@ class Rule(Struct, frozen=True):
     asked: str | None = None
 
     def __call__(self, question: Question) -> str | None:
+        size_is_known = not any(question.body.get(name) for name in HELD_BY_THE_PROVIDER)
         applies = (
-            (self.under is None or question.tokens < self.under)
+            (self.under is None or (question.tokens < self.under and size_is_known))
             and (self.over is None or question.tokens > self.over)
             and self.hint in (None, question.hint.lower())
             and self.asked in (None, question.model)

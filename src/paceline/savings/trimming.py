@@ -1,5 +1,6 @@
 """Fitting each prompt into a number of tokens before it is sent."""
 
+import logging
 import math
 
 from paceline.errors import QuotaError
@@ -11,6 +12,8 @@ from paceline.savings.tally import Tally
 from paceline.savings.turns import trim
 
 DENSEST = 2.0  # real tokens for each estimated one, at the most
+
+log = logging.getLogger("paceline")
 
 
 class Trimming:
@@ -27,7 +30,9 @@ class Trimming:
         sent = call.rewritten(trimmed.body) if trimmed and trimmed.dropped_messages else call
         reply = await self._onward(sent)
         if trimmed and trimmed.dropped_messages:
-            marked(reply, "trimmed", f"messages={trimmed.dropped_messages}, tokens={trimmed.dropped_tokens}")
+            dropped = f"messages={trimmed.dropped_messages}, tokens={trimmed.dropped_tokens}"
+            marked(reply, "trimmed", dropped)
+            log.info("Dropped the oldest turns of a prompt to fit %d tokens: %s", self._limit, dropped)
             if reply.status == 200 and reply.headers.get("x-paceline-cache") not in ("hit", "shared"):
                 self._tally.add("trim", call.request, Usage(trimmed.dropped_tokens))
         return Relay(reply, lambda: self._learn(sent.request, reply.usage))

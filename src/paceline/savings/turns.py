@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from paceline.providers import prompts
 from paceline.savings.identity import Body
+from paceline.savings.rules import HELD_BY_THE_PROVIDER
 
 STEPS = 4  # a cut frees this fraction of the room, so the calls after it begin alike and the provider can cache them
 
@@ -30,7 +31,7 @@ class Trimmed(Struct, frozen=True):
 def trim(api: str, body: Body, limit: int) -> Trimmed | None:
     """Fit the prompt into `limit` estimated tokens, or as near as can be. None if the body holds no conversation."""
     field = _HISTORY.get(api)
-    if not field or body.get("previous_response_id") or body.get("conversation"):
+    if not field or any(body.get(name) for name in HELD_BY_THE_PROVIDER):
         return None
     before, history = _measure(body), body.get(field)
     if before <= limit or not isinstance(history, list) or not all(isinstance(each, dict) for each in history):
