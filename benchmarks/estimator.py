@@ -1,6 +1,6 @@
 """The estimator's error on recorded traffic, before and after calibration.
 
-    python benchmarks/estimator.py TRAFFIC.jsonl
+    python -m benchmarks.estimator [TRAFFIC.jsonl]
 
 Each line is an exchange: `url`, `request` (the JSON body) and `body` (the response as text). Calls are replayed in
 order, with one calibration for each pool. Each is predicted before it is learned from.
@@ -17,6 +17,8 @@ from typing import NamedTuple
 from paceline.providers import StreamReader, read_request
 from paceline.providers.calibration import Calibration
 from paceline.providers.model import Request, Usage
+
+RECORDINGS = Path(__file__).parents[2] / "shared" / "cases" / "traffic.jsonl"  # kept beside the checkout
 
 
 class Trial(NamedTuple):
@@ -39,21 +41,24 @@ def summary(label: str, trials: list[Trial]) -> str:
     if len(trials) < 2:
         return f"{label:44}{len(trials):6}"
     errors = [abs((low + high) / 2 - truth) / truth for truth, low, high in trials]
+    missed = median(abs((low + high) / 2 - truth) for truth, low, high in trials)
     covered = sum(truth <= high for truth, _, high in trials) / len(trials)
     inside = sum(low <= truth <= high for truth, low, high in trials) / len(trials)
     reserved = sum(trial.high for trial in trials) / sum(trial.truth for trial in trials)
     worst_tenth = quantiles(errors, n=10, method="inclusive")[-1]
-    return (
-        f"{label:44}{len(trials):6}{median(errors):9.0%}{worst_tenth:9.0%}{inside:9.0%}{covered:9.0%}{reserved:9.2f}x"
-    )
+    error = f"{missed:9.0f}{median(errors):9.0%}{worst_tenth:9.0%}"
+    return f"{label:44}{len(trials):6}{error}{inside:9.0%}{covered:9.0%}{reserved:9.2f}x"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("traffic", type=Path)
+    parser.add_argument("traffic", type=Path, nargs="?", default=RECORDINGS)
+    traffic = parser.parse_args().traffic
+    if not traffic.is_file():
+        parser.exit(int(traffic != RECORDINGS), f"There is no {traffic}. Name a file of recorded calls: see --help.\n")
     pools: dict[tuple[str, str], Calibration] = defaultdict(Calibration)
     rows: dict[str, list[Trial]] = {}
-    for request, usage in exchanges(parser.parse_args().traffic):
+    for request, usage in exchanges(traffic):
         calibration, truth = pools[request.host, request.group], usage.input_tokens or 0
         before, after = Calibration().predict(request), calibration.predict(request)
         guesses = {"characters / 4": (request.characters // 4,) * 2, "before": before, "after": after}
@@ -63,7 +68,7 @@ def main() -> None:
         calibration.learn(request, usage)
 
     print("Error is that of the middle of the predicted range; the last column is the sum of its tops over the truth.")
-    print(f"{'':44}{'calls':>6}{'median':>9}{'p90':>9}{'in range':>9}{'<= top':>9}{'reserved':>10}")
+    print(f"{'':44}{'calls':>6}{'tokens':>9}{'median':>9}{'p90':>9}{'in range':>9}{'<= top':>9}{'reserved':>10}")
     for label, trials in rows.items():
         print(summary(label, trials))
 

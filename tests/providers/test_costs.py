@@ -44,6 +44,12 @@ def test_each_rule(rule, max_tokens, at_first, in_the_end):
     assert final(rule, request, 110, None) == final(rule, request, 110, Usage()) == upfront(rule, request, 110)
 
 
+def test_a_guess_at_an_attachment_cannot_make_a_call_too_large():
+    request = call(attached=50_000)
+    assert upfront("larger", request, Calibration().predict(request)[0]).tokens == 100
+    assert final("larger", request, 80, Usage(3100, 0)).tokens == 3100
+
+
 def test_a_stream_that_was_cut_keeps_its_reserved_output():
     assert final("refund", call(max_tokens=500), 110, Usage(120)).tokens == 620
     assert final("after", call(max_tokens=500), 110, Usage(120)).tokens == 120
@@ -63,8 +69,14 @@ def test_a_providers_own_output_bound(max_tokens, reserved):
 
 def test_uncalibrated_bounds_cover_sparse_and_dense_text():
     low, high = Calibration().predict(call(30_800))
-    assert low == 7000
+    assert low == 30_800 / 5
     assert 11_000 <= high < 11_100
+
+
+def test_a_providers_template_is_allowed_for_until_it_is_measured():
+    request = call(tools=True, metering=Metering(tool_template=1500))
+    assert Calibration().predict(request) == (80, 1643)
+    assert taught((request, 300)).predict(request) == (300, 300)
 
 
 @pytest.mark.parametrize("density", [2.8, 3.3, 4.0, 5.5])

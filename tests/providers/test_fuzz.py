@@ -4,8 +4,10 @@ import json
 import os
 import random
 
+import httpx
 import pytest
 
+from paceline import pace
 from paceline.providers import PROVIDERS, StreamReader, named_account, read_limits, read_request, read_usage
 from paceline.providers.bodies import Blob, Body, Part
 from paceline.providers.calibration import Calibration
@@ -17,9 +19,10 @@ from paceline.providers.usage import Counts, Report
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "3000"))
 VALUES = [None, True, 0, 1, -1, 7, 900, 0.5, 1e11, 1e300, 10**40, "", "text", "image", "error", "世\ud800", [], {}]
 WORDS = [
-    *("", "0", "-1", "7", "100", "nan", "1e999", "9" * 15, "9" * 5000, "²", "٣", "\ud800", "\x00", "6m0s", "1.", "9999h"),
+    *("", "0", "-1", "7", "100", "nan", "1e999", "9" * 15, "9" * 5000, "²", "٣", "\ud800", "\x00"),
+    *("6m0s", "1.", "9999h", "core", '"', ";", ","),
     *("1800000000", "1800000000000", "2027-01-01T00:00:00Z", "0001-01-01T00:00:00+23:59", "2027-13-45"),
-    *("Fri, 01 Jan 2027 12:00:00 GMT", "1 Jan 99999999999 1:1 +9999", "Bearer eyJ.e30.x", "eyJ.%.", "core", '"', ";", ","),
+    *("Fri, 01 Jan 2027 12:00:00 GMT", "1 Jan 99999999999 1:1 +9999", "Bearer eyJ.e30.x", "eyJ.%."),
     *('"a";r=5;t=9', '"a";q=9;w=0', ";w=60", ";w=0.0000000001", ';qu="concurrent-requests"', "limit=5, remaining=9"),
 ]  # fmt: skip
 HEADERS = [
@@ -51,10 +54,14 @@ def sensible(*numbers, below=10**15):
     return all(number is None or (type(number) is int and 0 <= number < below) for number in numbers)
 
 
+def strange_headers(rng):
+    return {name: "".join(rng.choices(WORDS, k=rng.choice([1, 1, 2, 3]))) for name in rng.sample(HEADERS, 16)}
+
+
 def test_headers():
     rng, read = random.Random(1), 0
     for _ in range(ROUNDS):
-        headers = {name: "".join(rng.choices(WORDS, k=rng.choice([1, 1, 2, 3]))) for name in rng.sample(HEADERS, 16)}
+        headers = strange_headers(rng)
         readings = read_limits(rng.choice(list(PROVIDERS)), headers, 1_799_999_000 * 10**9)
         assert len({reading.name for reading in readings}) == len(readings) <= 16
         for each in readings:
@@ -99,6 +106,21 @@ def test_bodies_and_streams():
             assert sensible(usage.cached_tokens, below=(usage.input_tokens or 0) + 1)
             read += 1
     assert read > ROUNDS / 20
+
+
+def test_a_response_that_cannot_be_read_reaches_the_caller_unchanged():
+    rng, answers = random.Random(4), []
+    client = pace(httpx.Client(transport=httpx.MockTransport(lambda request: answers.pop())), store="memory")
+    for number in range(ROUNDS // 10):
+        stream = rng.random() < 0.5
+        body = damaged(rng, json.dumps(document(rng, list(Report.__struct_fields__))).encode())
+        body = b"data: %s\n\n" % body if stream else body
+        headers = {name.encode(): value.encode(errors="replace") for name, value in strange_headers(rng).items()}
+        headers[b"content-type"] = b"text/event-stream" if stream else b"application/json"
+        answers.append(httpx.Response(200, headers=headers, content=iter([body[:9], body[9:]])))
+        response = client.post(URLS[0], json={"model": f"fuzz-{number}", "stream": stream})
+        assert (response.status_code, response.content) == (200, body)
+        assert headers.items() <= set(response.headers.raw)
 
 
 @pytest.mark.parametrize("opening", [b"[", b'{"message":', b'{"content":', b'{"error":'])

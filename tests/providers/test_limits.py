@@ -93,7 +93,7 @@ def test_only_cerebras_names_claim_a_bucket():
     cerebras = read(minute | trio("requests-day", 2400, 7))
     assert shape(cerebras["requests-day"]) == ("requests", 2400, 7, DAY, "bucket")
     assert cerebras["tokens-minute"].rule == "refund"
-    for mistral in (read(minute | trio("req-minute", 100, 98)), read(minute, "mistral")):
+    for mistral in (read(minute | trio("req-minute", 100, 98)), read(minute, "mistral"), read(minute)):
         assert shape(mistral["tokens-minute"]) == ("tokens", 30_000, 100, MINUTE, None)
         assert mistral["tokens-minute"].rule is None
 
@@ -101,22 +101,48 @@ def test_only_cerebras_names_claim_a_bucket():
 @pytest.mark.parametrize(
     ("headers", "shapes"),
     [
-        (trio("tokens", 900, 800, 0) | {"x-ratelimit-renewalperiod-tokens": "10"}, [("tokens", 900, 800, 10 * SECOND, None)]),
-        (trio("requests", 20, 19) | trio("requests-day", 50, 3), [("requests", 20, 19, MINUTE, None), ("requests", 50, 3, DAY, None)]),
+        (
+            trio("tokens", 900, 800, 0) | {"x-ratelimit-renewalperiod-tokens": "10"},
+            [("tokens", 900, 800, 10 * SECOND, None)],
+        ),
+        (
+            trio("requests", 20, 19) | trio("requests-day", 50, 3),
+            [("requests", 20, 19, MINUTE, None), ("requests", 50, 3, DAY, None)],
+        ),
         (trio("req-minute", 0, 0) | trio("audio-seconds-minute", 9, 9), [("requests", 0, 0, MINUTE, None)]),
-        (trio("tokens-prompt", 9) | trio("tokens-generated", 4), [("input_tokens", 9, None, MINUTE, None), ("output_tokens", 4, None, MINUTE, None)]),
+        (
+            trio("tokens-prompt", 9) | trio("tokens-generated", 4),
+            [("input_tokens", 9, None, MINUTE, None), ("output_tokens", 4, None, MINUTE, None)],
+        ),
         (trio("", 70, 60, form="x-tokenlimit-{role}"), [("tokens", 70, 60, None, None)]),
         (trio("", 70, 60, form="x-rate-limit-{role}"), [("requests", 70, 60, None, None)]),
         (trio("hour", 70, 60), [("requests", 70, 60, HOUR, None)]),
         (
-            {"x-trial-endpoint-call-limit": "20", "x-trial-endpoint-call-remaining": "4", "x-endpoint-monthly-call-limit": "1000"},
+            {
+                "x-trial-endpoint-call-limit": "20",
+                "x-trial-endpoint-call-remaining": "4",
+                "x-endpoint-monthly-call-limit": "1000",
+            },
             [("requests", 20, 4, MINUTE, None), ("requests", 1000, None, MONTH, None)],
         ),
     ],
     ids=["azure", "sambanova", "mistral", "fireworks", "together", "hyphenated", "window-only", "cohere"],
-)  # fmt: skip
+)
 def test_other_families(headers, shapes):
     assert [shape(reading) for reading in read(headers).values()] == shapes
+
+
+def test_togethers_limits_are_by_the_second_but_a_call_may_take_more_tokens():
+    readings = read(trio("", 10, 9) | trio("", 3000, 0, form="x-tokenlimit-{role}"), "together")
+    assert shape(readings["requests"]) == ("requests", 10, 9, SECOND, None)
+    assert shape(readings["tokens"]) == ("tokens", 180_000, None, MINUTE, None)
+
+
+def test_what_may_be_left_of_azures_ten_seconds_is_not_taken_for_the_minute():
+    assert read(trio("requests", 120, 19), "azure")["requests"].remaining is None
+    assert read(trio("requests", 120, 119), "azure")["requests"].remaining == 119
+    stated = trio("requests", 120, 19) | {"x-ratelimit-renewalperiod-requests": "60"}
+    assert read(stated, "azure")["requests"].remaining == 19
 
 
 def test_githubs_counters_are_told_apart_by_resource_and_reset():

@@ -9,6 +9,7 @@ CHAT = "https://api.openai.com/v1/chat/completions"
 LOCAL = "http://127.0.0.1:8080"
 GEMINI = "https://generativelanguage.googleapis.com/v1beta/models/"
 VERTEX = "https://europe-west4-aiplatform.googleapis.com/v1/projects/shop/locations/europe-west4/publishers/"
+CLAUDE = "https://api.anthropic.com/v1/messages"
 TEXT = "word " * 80
 IMAGE = base64.b64encode(bytes(range(256)) * 4000).decode()
 
@@ -36,13 +37,34 @@ def test_a_host_that_only_looks_like_a_providers_is_generic(host):
     [
         (CHAT, "gpt-4o-2024-08-06", "openai", "chat", "gpt-4o", "larger"),
         ("https://eu.api.openai.com/v1/responses", "gpt-5", "openai", "responses", "gpt-5", "larger"),
-        ("https://api.anthropic.com/v1/messages?beta=true", "claude-opus-4-5-20251101", "anthropic", "messages", "claude-opus-4.x", "after"),
-        ("https://api.anthropic.com/v1/messages", "claude-opus-4-8", "anthropic", "messages", "claude-opus-4.x", "after"),
-        ("https://api.anthropic.com/v1/messages", "claude-sonnet-5", "anthropic", "messages", "claude-sonnet-5", "after"),
+        (CLAUDE + "?beta=true", "claude-opus-4-5-20251101", "anthropic", "messages", "claude-opus-4.x", "after"),
+        (CLAUDE, "claude-opus-4-8", "anthropic", "messages", "claude-opus-4.x", "after"),
+        (CLAUDE, "claude-sonnet-5", "anthropic", "messages", "claude-sonnet-5", "after"),
         ("https://shop.openai.azure.com/openai/deployments/big/chat/completions", "x", "azure", "chat", "big", "sum"),
-        ("https://shop.services.ai.azure.com/anthropic/v1/messages", "claude-a", "azure", "messages", "claude-a", "after"),
-        (GEMINI + "gemini-2.5-flash-preview-05-20:generateContent", None, "gemini", "generate", "gemini-2.5-flash", "input"),
-        (GEMINI + "gemini-2.5-flash-preview-tts:generateContent", None, "gemini", "generate", "gemini-2.5-flash-preview-tts", "input"),
+        (
+            "https://shop.services.ai.azure.com/anthropic/v1/messages",
+            "claude-a",
+            "azure",
+            "messages",
+            "claude-a",
+            "after",
+        ),
+        (
+            GEMINI + "gemini-2.5-flash-preview-05-20:generateContent",
+            None,
+            "gemini",
+            "generate",
+            "gemini-2.5-flash",
+            "input",
+        ),
+        (
+            GEMINI + "gemini-2.5-flash-preview-tts:generateContent",
+            None,
+            "gemini",
+            "generate",
+            "gemini-2.5-flash-preview-tts",
+            "input",
+        ),
         (GEMINI + "gemini-embedding-001%3AembedContent", None, "gemini", "embeddings", "gemini-embedding-001", "input"),
         (VERTEX + "anthropic/models/claude-a:streamRawPredict", None, "vertex", "messages", "claude-a", "after"),
         ("https://api.groq.com/openai/v1/chat/completions", "a/b", "groq", "chat", "a/b", "refund"),
@@ -54,7 +76,7 @@ def test_a_host_that_only_looks_like_a_providers_is_generic(host):
         (LOCAL + "/v1/messages", "m", "generic", "messages", "m", None),
         (LOCAL + "/v1beta/models/m:streamGenerateContent?alt=sse", None, "generic", "generate", "m", None),
     ],
-)  # fmt: skip
+)
 def test_the_pool_and_the_rule(url, model, provider, api, group, rule):
     request = post(url, model=model)
     assert (request.provider, request.api, request.group, request.metering.rule) == (provider, api, group, rule)
@@ -162,10 +184,18 @@ def test_only_the_prompt_is_counted_in_every_shape(body):
 
 
 def test_escapes_are_not_characters():
-    request = post(messages=said("世界\n" * 100))
-    assert (request.characters, request.prompt) == (300, 175)
+    request = post(messages=said("世界\n" * 80))
+    assert (request.characters, request.prompt) == (240, 140)
     call = {"type": "tool_use", "input": {"q": "世" * 300}}
     assert post(messages=said([call])).characters == pytest.approx(300, abs=10)
+
+
+@pytest.mark.parametrize("repeats", [10, 100_000])
+@pytest.mark.parametrize(
+    ("phrase", "weight"), [("it is ok", 8), ("это тест", 9.75), ("यह जाँच।", 9.75), ("这是 test。", 14)]
+)
+def test_text_is_weighed_by_its_script_and_not_by_its_bytes(phrase, weight, repeats):
+    assert post(messages=said(phrase * repeats)).text_bytes == pytest.approx(weight * repeats, rel=0.01)
 
 
 @pytest.mark.parametrize(

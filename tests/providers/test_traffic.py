@@ -32,7 +32,8 @@ def reported(body):
 
 def expected_usage(url, counts):
     if "cohere" in url:
-        prompt, output, cached = *counts["tokens"].values(), counts.get("cached_tokens", 0)
+        prompt, output = counts["tokens"]["input_tokens"], counts["tokens"]["output_tokens"]
+        cached = counts.get("cached_tokens", 0)
     elif "googleapis" in url:
         prompt, cached = counts["promptTokenCount"] + counts.get("toolUsePromptTokenCount", 0), 0
         output = counts["totalTokenCount"] - prompt

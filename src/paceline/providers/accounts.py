@@ -41,8 +41,13 @@ def key_account(headers: Headers, key_in_url: str = "") -> str:
     for header in _KEY_HEADERS:
         if key := headers.get(header):
             return _account_of(key)
-    key = key_in_url or next((headers[name] for name in headers if _OTHER_KEY_HEADER.search(name)), "")
+    key = key_in_url or headers.get(_other_key_header(tuple(headers)))
     return _account_of(key) if key else ANONYMOUS
+
+
+@lru_cache(maxsize=64)
+def _other_key_header(names: tuple[str, ...]) -> str:
+    return next(filter(_OTHER_KEY_HEADER.search, names), "")
 
 
 @lru_cache(maxsize=256)

@@ -13,9 +13,8 @@ from paceline.providers.model import Request, Usage
 from paceline.providers.prompts import BYTES_PER_TOKEN
 
 # Slopes are tokens for each four bytes of text.
-_SPARSE, _USUAL, _DENSE = 4 / 4.4, 1.05, 4 / 2.8
+_SPARSE, _USUAL, _DENSE = 4 / 5, 1.05, 4 / 2.8
 _STEEPEST = 4.0
-_TEMPLATE, _TOOL_TEMPLATE = 16, 600  # allowed for until one is measured
 _LARGEST_TEMPLATE = 2000
 _FIRST_OUTPUT = 256
 _SMALL = 100  # below this many tokens, a miss of a few says little about larger prompts
@@ -119,7 +118,8 @@ class Calibration(Struct, array_like=True):
         if line.weight:
             low, high = line.bounds(size)
         else:
-            low, high = size * _SPARSE, size * _DENSE + (_TOOL_TEMPLATE if request.tools else _TEMPLATE)
+            template = request.metering.tool_template if request.tools else request.metering.template
+            low, high = size * _SPARSE, size * _DENSE + template
         if request.attached:
             high += request.attached * self.attachment_scale.high(1.5)
         if request.fetches:

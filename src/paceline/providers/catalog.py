@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from paceline.providers.model import Metering
-from paceline.quota import DAY, HOUR, MINUTE, Mechanism
+from paceline.quota import DAY, HOUR, MINUTE, SECOND, Mechanism
 
 Rewrites = tuple[tuple[str, str], ...]
 
@@ -35,6 +35,9 @@ class Provider(Struct, frozen=True):
     zero_is_a_limit: bool = False  # elsewhere a limit of 0 is a placeholder
     shows_the_cap_that_was_hit: bool = False  # one set of headers speaks of different caps in turn
 
+    tokens_by_the_second: bool = False  # its token limit is a minute's, divided by 60: one call may be larger
+    sliced_requests: int = 0  # with no period stated, `remaining` may speak of one in this many slices of the window
+
     evidence: str = "documents"  # what this entry rests on
 
 
@@ -57,7 +60,7 @@ _KNOWN = (
         base_url="https://api.openai.com/v1",
         key_variable="OPENAI_API_KEY",
         base_url_variable="OPENAI_BASE_URL",
-        metering=Metering("larger", refusals_count=True),
+        metering=Metering("larger", refusals_count=True, tool_template=40),
         groups=((r"-\d{4}-\d\d-\d\d$", ""),),
         windows={"tokens": MINUTE, "project-tokens": MINUTE},  # requests are by the minute or by the day
         mechanisms={"*": "bucket"},
@@ -85,9 +88,10 @@ _KNOWN = (
         key_variable="AZURE_OPENAI_API_KEY",
         base_url_variable="AZURE_OPENAI_ENDPOINT",
         key_header="api-key",
-        metering=Metering("sum", refusals_count=True),
+        metering=Metering("sum", refusals_count=True, tool_template=120),
         account_in_url=r"^([^.]+)\.",
         windows={"tokens": MINUTE},
+        sliced_requests=6,
         evidence=_RECORDED,
     ),
     Provider(
@@ -98,7 +102,7 @@ _KNOWN = (
         key_variable="GEMINI_API_KEY",
         base_url_variable="GOOGLE_GEMINI_BASE_URL",
         key_header="x-goog-api-key",
-        metering=Metering("input"),
+        metering=Metering("input", tool_template=40),
         groups=_GEMINI_GROUPS,
         evidence=_RECORDED,
     ),
@@ -163,6 +167,7 @@ _KNOWN = (
         base_url="https://api.cohere.com",
         key_variable="CO_API_KEY",
         base_url_variable="CO_API_URL",
+        metering=Metering(template=500, tool_template=1500),
         pools_by_endpoint=True,
         evidence=_RECORDED,
     ),
@@ -172,6 +177,7 @@ _KNOWN = (
         hosts=("api.mistral.ai", "api.*.mistral.ai", "codestral.mistral.ai"),
         base_url="https://api.mistral.ai/v1",
         key_variable="MISTRAL_API_KEY",
+        metering=Metering(template=20, tool_template=40),
         zero_is_a_limit=True,
         evidence=_RECORDED,
     ),
@@ -182,6 +188,9 @@ _KNOWN = (
         base_url="https://api.together.ai/v1",
         key_variable="TOGETHER_API_KEY",
         base_url_variable="TOGETHER_BASE_URL",
+        windows={"requests": SECOND},
+        tokens_by_the_second=True,
+        evidence=_REPORTED,
     ),
     Provider(
         "deepseek",
@@ -189,6 +198,7 @@ _KNOWN = (
         hosts=("api.deepseek.com",),
         base_url="https://api.deepseek.com",
         key_variable="DEEPSEEK_API_KEY",
+        metering=Metering(template=90, tool_template=250),
         evidence=_RECORDED,
     ),
     Provider(
@@ -198,6 +208,7 @@ _KNOWN = (
         base_url="https://api.fireworks.ai/inference/v1",
         key_variable="FIREWORKS_API_KEY",
         base_url_variable="FIREWORKS_BASE_URL",
+        metering=Metering("after"),  # its output cap counts what was generated, and starts below a usual `max_tokens`
         windows={"*": MINUTE},  # its documents say a second, but the values seen are the minute's
     ),
     Provider(
@@ -206,6 +217,7 @@ _KNOWN = (
         hosts=("api.x.ai", "*.api.x.ai"),
         base_url="https://api.x.ai/v1",
         key_variable="XAI_API_KEY",
+        metering=Metering(template=200, tool_template=250),
         windows={"*": MINUTE},
         counts_this_call=False,
         evidence=_RECORDED,

@@ -13,7 +13,7 @@ DEFAULT_RULE: Rule = "refund"
 def upfront(rule: Rule, request: Request, prompt_tokens: int) -> Cost:
     """What the provider takes when it admits the call."""
     output = 0 if rule in ("after", "input") else _reserved_output(request)
-    tokens = _larger(request) if rule == "larger" else prompt_tokens + output
+    tokens = _larger(request, prompt_tokens) if rule == "larger" else prompt_tokens + output
     return Cost(1, tokens, tokens, prompt_tokens, output)
 
 
@@ -28,7 +28,7 @@ def final(rule: Rule, request: Request, prompt_tokens: int, usage: Usage | None)
         output = 0 if rule in ("after", "input") else _reserved_output(request)
 
     if rule == "larger":
-        tokens = _larger(request) + (output if request.max_tokens is None else 0)
+        tokens = _larger(request, prompt) + (output if request.max_tokens is None else 0)
         return Cost(1, tokens, tokens, prompt, output)
     if rule == "sum":
         output = max(output, _reserved_output(request))
@@ -44,5 +44,7 @@ def _reserved_output(request: Request) -> int:
     return min(request.max_tokens, most) if most else request.max_tokens
 
 
-def _larger(request: Request) -> int:
-    return max(request.max_tokens or 0, -(-request.characters // BYTES_PER_TOKEN) + request.attached)
+def _larger(request: Request, prompt_tokens: int) -> int:
+    """Attachments count only as far as `prompt_tokens` bears them out, so that a guess cannot make a call too large."""
+    text = -(-request.characters // BYTES_PER_TOKEN)
+    return max(request.max_tokens or 0, text + min(request.attached, max(0, prompt_tokens - text)))

@@ -104,6 +104,10 @@ def _read(counter: _Counter, headers: Headers, now: int) -> Reading | None:
         name, window = resource, family.windows.get(resource)
     elif family.shows_the_cap_that_was_hit:
         name = f"{name}-{limit}"
+    elif family.tokens_by_the_second and counter.unit == "tokens":
+        return Reading(name, "tokens", min(60 * limit, 10**15 - 1), window=MINUTE)
+    elif family.sliced_requests and counter.unit == "requests" and (remaining or 0) * family.sliced_requests < limit:
+        remaining = None
 
     return Reading(
         name,
@@ -200,6 +204,6 @@ def _family(provider: Provider, names: tuple[str, ...], caps: set[str]) -> Provi
         return PROVIDERS["fireworks"]
     if caps == {"requests", "requests-day"}:
         return PROVIDERS["sambanova"]
-    if caps and all(re.fullmatch(r"(requests|tokens)-(second|minute|hour|day)", cap) for cap in caps):
+    if len(caps) > 1 and all(re.fullmatch(r"(requests|tokens)-(second|minute|hour|day)", cap) for cap in caps):
         return PROVIDERS["cerebras"]
     return GENERIC

@@ -27,6 +27,8 @@ class Metering(Struct, frozen=True):
     cached_exempt: bool = False  # cache reads count against neither `tokens` nor `input_tokens`
     refusals_count: bool = False  # a refused call still costs a request
     default_max_tokens: int = 0  # what it reserves for a request that sets no bound, and the most it ever reserves
+    template: int = 16  # the most tokens that it is taken to wrap around a prompt, until that is measured
+    tool_template: int = 600  # likewise, around one with tools
 
 
 class Request(Struct, frozen=True):
@@ -43,7 +45,7 @@ class Request(Struct, frozen=True):
     characters: int = 0  # of the prompt's text, which is what the "larger" rule counts
     max_tokens: int | None = None  # over all choices; None if unbounded; 0 for calls that generate nothing
     stream: bool = False
-    text_bytes: int = 0  # the text's size in UTF-8, which follows tokens across scripts better than characters do
+    text_bytes: int = 0  # the text's size, as the bytes of English that would make as many tokens
     attached: int = 0  # the part of `prompt` that is a guess at images, sound, files and sealed reasoning
     tools: bool = False  # it has tools or an output schema, for which providers add a preamble
     fetches: bool = False  # the provider adds input of its own: search results, an earlier response, a stored cache

@@ -3,9 +3,11 @@
 import re
 from contextlib import suppress
 from functools import lru_cache
+from math import isqrt
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.json import format as format_json
 
 from paceline.providers.bodies import UNREADABLE, Blob, Body, Options, Part, decode_body, decode_content, decode_options
 
@@ -20,7 +22,8 @@ _ATTACHMENTS = {
     *("input_audio", "audio_url", "audio", "video_url", "video"),
     *("file", "input_file", "document_url", "document"),
 }
-_BASE64 = re.compile(rb'[",][A-Za-z0-9+/]{1000,}')
+_IDEOGRAPHS = re.compile("[\u2e80-\U0010ffff]+")  # Chinese, Japanese, Korean and emoji
+_BASE64 = re.compile(rb'(?<=[",])[A-Za-z0-9+/]{1000,}')
 _HOSTED_TOOL = re.compile(
     rb'"type":\s*"(?:web_|x_search|file_search|code_|mcp|browser_search|image_generation)'
     rb'|"(?:google_?[sS]earch\w*|url_?[cC]ontext|code_?[eE]xecution|file_?[sS]earch|retrieval)":\s*\{'
@@ -31,7 +34,7 @@ class Prompt(Struct, gc=False):
     """A running measure of a prompt. The fields mean what they do in `Request`."""
 
     characters: int = 0
-    extra_bytes: int = 0  # beyond one for each character
+    extra_bytes: int = 0  # what it weighs beyond one for each character
     attached: int = 0
     tools: bool = False
     fetches: bool = False
@@ -50,7 +53,7 @@ class Prompt(Struct, gc=False):
         if type(content) is str:
             self.characters += len(content)
             if not content.isascii():
-                self.extra_bytes += len(content.encode()) - len(content)
+                self.extra_bytes += _extra_weight(content)
         elif type(content) is Part:
             self._add_part(content)
         elif type(content) is list and content:
@@ -68,10 +71,9 @@ class Prompt(Struct, gc=False):
         if b"base64" in text or b"inline" in text:
             text, attachments = _BASE64.subn(b"", text)
             self.attached += attachments * _IMAGE_TOKENS
-        escapes = text.count(b"\\u")
+        with suppress(*UNREADABLE):
+            text = msgspec.json.encode(msgspec.json.decode(text)) if b"\\u" in text else format_json(text, indent=-1)
         self.add(text.decode(errors="replace"))
-        self.characters -= min(len(text), 5 * escapes + text.count(b'": ') + text.count(b', "'))
-        self.extra_bytes += 2 * escapes
 
     def _add_part(self, part: Part) -> None:
         if inner := part.content or part.text or part.parts or part.output or part.thinking or part.message:
@@ -102,6 +104,17 @@ class Prompt(Struct, gc=False):
         elif part.type in _ATTACHMENTS or part.file_data:
             data = part.file_data or part.file or part.document_url or part.input_audio
             self.attached += _attachment_tokens(part.type or "", len(data))
+
+
+def _extra_weight(text: str) -> int:
+    """Against an English letter, an ideograph takes three times the tokens, and any other letter a quarter more.
+
+    Bytes of UTF-8 would not do: Hindi has over eight to a token. Long text is judged by a sample.
+    """
+    sample = text[:: isqrt(len(text)) // 8 | 1]
+    foreign = len(sample) - len(sample.encode("ascii", "ignore"))
+    ideographs = foreign and len(sample) - len(_IDEOGRAPHS.sub("", sample))
+    return round((2 * ideographs + (foreign - ideographs) / 4) * len(text) / len(sample))
 
 
 def _attachment_tokens(kind: str, encoded_size: int) -> int:
