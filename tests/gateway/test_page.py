@@ -68,7 +68,7 @@ def test_the_page_in_chromium_behind_a_token(sandbox, front, browser, stack):
 
     browser.ask("/url", url=door.url.replace("//", "//me:our-token@"))
     text = browser.text_with("Live")
-    assert "<img src=x onerror=" in text and "Back off" in text and "Calls saved" in text
+    assert "<img src=x onerror=" in text and "Back off" in text and "List price" in text
     assert browser.value("[document.title, document.querySelectorAll('main img, main script').length]") == [
         "Paceline",
         0,

@@ -123,9 +123,12 @@ def test_a_body_over_the_limit_is_refused_unsent(sandbox, front):
     assert sandbox.stats.received == 0
 
 
-def test_savings_apply_and_show(sandbox, front):
-    door = front(sandbox, more="[savings]\ncache = true")
-    body = {"model": "small", "messages": HELLO, "temperature": 0}
-    first, second = door.call(body=body), door.call(body=body)
-    assert (second.body, second.headers["x-paceline-cache"], sandbox.stats.received) == (first.body, "hit", 1)
-    assert door.until(answered=2)["saved"]["Calls saved"] == "1"
+def test_a_stream_that_is_left_after_its_last_event_was_answered(sandbox, front):
+    door = front(sandbox)
+    events = door.call(body=STREAM).body.count(b"data: ")
+    sandbox.stall_next(60, after_events=events)
+    connection = door.begin(body=STREAM)
+    with connection.getresponse() as response:
+        assert b"data: [DONE]\n" in response
+    connection.close()
+    door.until(answered=2, in_flight=0)

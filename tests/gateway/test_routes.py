@@ -42,6 +42,12 @@ def test_prefix_then_model_then_default_each_with_its_own_key(provider, start, m
     assert keys(local) == [(None, None), ("Bearer own", None)]
 
 
+def test_a_model_that_is_named_in_the_path_is_routed_too(sandbox, front):
+    sandbox.reply_next(200, {}, {})
+    door = front(sandbox, more='models = ["gemini-*"]')
+    assert door.call("/v1beta/models/gemini-flash:generateContent", {"contents": "hello"}).status == 200
+
+
 def test_a_call_that_no_upstream_takes_is_told_the_prefixes(sandbox, front):
     answer = front(sandbox, more='models = ["big"]').call()
     assert answer.status == 404 and "/main/" in answer.json["error"]["message"]
@@ -89,6 +95,8 @@ def test_version_1_opens_however_it_was_saved(tmp_path, saved):
         ("[upstreams.'a b']", "upstreams.a b: "),
         ("[upstreams.mine]", "upstreams.mine.url: "),
         ("[upstreams.mine]\nurl = 'http://me:sk-secret@host'", "upstreams.mine.url: "),
+        ("[upstreams.mine]\nurl = 'http://localhost:8787/v1'", "upstreams.mine.url: .*own address"),
+        ("savings = true", r"savings: .*\[savings\]"),
         ("[upstreams.metrics]", "upstreams.metrics: "),
         (ONE + "limits = ['20 a minute']", "upstreams.one.limits: "),
         (ONE + "share = 2", "upstreams.one.share: "),

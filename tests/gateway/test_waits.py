@@ -29,6 +29,28 @@ def test_a_wait_past_the_sdks_timeout_is_its_own_rate_limit_error_at_once(sandbo
     assert (reading.limit, reading.remaining, sandbox.stats.received) == (1, 0, 1)
 
 
+def test_retry_after_counts_the_line_ahead(sandbox, front, stack):
+    door = front(sandbox, "1 request/min")
+    door.call()
+    for _ in range(3):
+        stack.callback(door.begin().close)
+    door.until(waiting=3)
+    headers = door.call(headers={"x-stainless-timeout": "100"}).headers
+    assert 220 < int(headers["retry-after"]) <= 243
+    assert headers["ratelimit"].startswith(f'"1 requests/min";r=0;t={headers["retry-after"]};')
+    assert headers["ratelimit-policy"] == '"1 requests/min";q=1;w=60'
+
+
+def test_a_long_pause_reaches_callers_with_its_length(sandbox, front):
+    door = front(sandbox)
+    sandbox.reply_next(429, {"retry-after": "40"}, {"error": {"message": "Rate limit reached"}})
+    for _ in range(2):
+        answer = door.call(headers={"x-paceline-max-wait": "5"})
+        assert answer.status == 429 and 30 < int(answer.headers["retry-after"]) <= 45
+        assert ";r=0;t=" in answer.headers["ratelimit"]
+    assert sandbox.stats.received == 1
+
+
 def test_anthropics_sdk_gets_anthropics_shape(sandbox, front):
     client = anthropic.Anthropic(base_url=front(sandbox, "1 request/min").url, api_key="k", timeout=10)
     client.messages.create(model="claude", max_tokens=16, messages=HELLO)

@@ -65,5 +65,5 @@ def _summary(gateway: Gateway) -> str:
     if turned_away := tally.total("turned_away"):
         parts.append(f"{turned_away:,} given up for lack of quota")
     parts.append(f"longest wait {spell_duration(round(tally.longest_wait * 100) * SECOND // 100)}")
-    saved = [*map(str, gateway.saved.saved()), gateway.saved.advice]
-    return "\n".join([", ".join(parts) + ".", *filter(None, saved)])
+    saved = [f"Saved by {one}." for one in gateway.saved.saved()]
+    return "\n".join([", ".join(parts) + ".", *saved, gateway.saved.advice]).rstrip()

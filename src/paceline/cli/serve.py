@@ -58,7 +58,8 @@ def command(
         with blaming("--upstream"):
             split_base(upstream)
         added = UpstreamConfig(upstream, key_env, default=True)
-        settings = replace(settings, upstreams=settings.upstreams | {"default": added})
+        others = {name: replace(own, default=False) for name, own in settings.upstreams.items()}
+        settings = replace(settings, upstreams=others | {"default": added})
     settings = overridden(settings, limits or (), profile, share, host=host, port=port, store=store, max_wait=max_wait)
     gateway = Gateway(replace(settings, savings=saving.savings(settings.savings)), token)
     run_loop(serve(gateway, lambda: print(_greeting(gateway), file=sys.stderr)))
@@ -68,5 +69,6 @@ def _greeting(gateway: Gateway) -> str:
     routes = gateway.routes
     lines = [f"Paceline is at {gateway.url}{', behind a token' if len(gateway.access) else ''}. Open it to watch."]
     for name, upstream in routes.upstreams.items():
-        lines.append(f"  {'/' if upstream is routes.default else f'/{name}/':14} -> {upstream.url('/')}")
+        base = upstream.url("/").partition("?")[0]  # a query may hold a key
+        lines.append(f"  {'/' if upstream is routes.default else f'/{name}/':14} -> {base}")
     return "\n".join(lines)

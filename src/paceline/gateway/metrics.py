@@ -16,7 +16,7 @@ def render(tally: Tally, pools: Mapping[str, list[PoolStatus]], saved: list[Save
     for upstream, some in pools.items():
         for status in (status for pool in some for status in pool.caps):
             key = (upstream, status.cap.unit)
-            fullest[key] = max(fullest.get(key, 0), 1 - status.left / status.cap.amount)
+            fullest[key] = max(fullest.get(key, 0), 1 - status.left / max(1, status.cap.amount))
     waiting = {upstream: sum(pool.waiting for pool in some) for upstream, some in pools.items()}
     in_flight = {upstream: sum(pool.in_flight for pool in some) for upstream, some in pools.items()}
     families = [

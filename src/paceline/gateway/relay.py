@@ -1,6 +1,7 @@
 """One call, from the caller to its upstream and back."""
 
 import asyncio
+import math
 from collections import Counter
 from urllib.parse import quote
 
@@ -11,14 +12,14 @@ from paceline.gateway.config import MEGABYTE, Config
 from paceline.gateway.rejection import RejectionError
 from paceline.gateway.routes import Routes, Upstream
 from paceline.gateway.tally import Outcome, Tally
-from paceline.gateway.waits import longest_wait, ratelimit_fields, retry_fields
+from paceline.gateway.waits import longest_wait, ratelimit_fields
 from paceline.governor.exchange import Caller, Outgoing, Reply, Wire
-from paceline.quota import Cap, Shortfall
 from paceline.wires.aiohttp_wire import WIRE_ERRORS, describe
 
 SMALL_BODY = MEGABYTE  # an answer up to this size leaves in one write
 UPLOAD_SILENCE = 60.0  # seconds
 
+_LAST_EVENT = b"[DONE]\n\n"  # OpenAI's SDK hangs up on reading it, perhaps before the stream has closed
 _HOP_BY_HOP = {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
 # Cookies belong to a host, and all upstreams would share ours.
 _NOT_UPSTREAM = _HOP_BY_HOP | {"host", "expect", "cookie", "proxy-authorization", "origin", "referer"}
@@ -58,7 +59,9 @@ class Relay:
             outgoing = Outgoing(request.method, url, headers, body or b"", max_wait=max_wait, caller=caller)
             if body is not None and ask:
                 wait = upstream.pacer.expected_wait(outgoing)
-                return web.json_response({"seconds": wait.seconds, "cap": wait.cap, "place": wait.place})
+                return web.json_response(
+                    {"seconds": wait.seconds and round(wait.seconds, 3), "cap": wait.cap, "place": wait.place}
+                )
             if body is None or self.calls[call.caller] > self._max_calls:
                 return self._full(upstream, outgoing)
             return await self._forward(request, upstream, outgoing, call)
@@ -96,8 +99,8 @@ class Relay:
         room = f"{self._max_calls:,} calls or {self._max_bytes // MEGABYTE:,} MB"
         message = f"The line is full ({room}; see max_calls and max_queued_mb). Try again in {seconds:.1f} s."
         self._tally.rejected["line_full"] += 1
-        fields = ratelimit_fields([Shortfall(Cap("concurrent", self._max_calls), 1, 0, None)], seconds)
-        fields |= retry_fields(seconds)
+        fields = ratelimit_fields(QuotaError(message, "concurrency", f"{self._max_calls} concurrent", seconds))
+        fields["retry-after"] = str(math.ceil(seconds))
         return RejectionError(429, "rate_limit_exceeded", message, fields).response(outgoing.url, outgoing.headers)
 
     async def _forward(
@@ -109,17 +112,20 @@ class Relay:
             reply = await upstream.send(outgoing, self._wire)
             try:
                 headers = self._reply_headers(upstream, outgoing, reply)
-                if request.method != "HEAD" and int(headers.get("content-length", SMALL_BODY + 1)) <= SMALL_BODY:
+                in_hand = type(reply) is Reply or int(headers.get("content-length", SMALL_BODY + 1)) <= SMALL_BODY
+                if in_hand and request.method != "HEAD":
                     response = web.Response(status=reply.status, headers=headers, body=await reply.read())
                 else:
                     response = web.StreamResponse(status=reply.status, headers=headers)
                     await response.prepare(request)
                     while piece := await reply.chunk():
                         await response.write(piece)
+                        if piece.endswith(_LAST_EVENT):
+                            outcome = "answered"
             finally:
                 await reply.close()
+                self._tally.used(upstream.name, call.caller, reply.usage)
             outcome = "turned_away" if reply.failure else "answered" if reply.status < 400 else "provider_error"
-            self._tally.used(upstream.name, call.caller, reply.usage)
             return response
         except (*WIRE_ERRORS, ConnectionError) as error:
             if request.transport and not request.transport.is_closing():
@@ -142,8 +148,9 @@ class Relay:
         if reply.queued_on:
             headers["x-paceline-queued-on"] = quote(reply.queued_on, safe=" ,/:")
         if isinstance(failure := reply.failure, QuotaError):
-            headers |= ratelimit_fields(failure.shortfalls, failure.wait)
-            self._tally.refused(upstream.name, f"{upstream.name}: {failure.cap}", failure.kind, by_provider=False)
+            headers = ratelimit_fields(failure) | headers
+            if not reply.refusal:  # the provider's own are counted as they come
+                self._tally.refused(upstream.name, f"{upstream.name}: {failure.cap}", failure.kind, by_provider=False)
         return headers
 
 

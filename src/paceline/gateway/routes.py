@@ -5,8 +5,7 @@ import re
 from contextlib import nullcontext
 from urllib.parse import SplitResult, unquote, urlsplit
 
-import msgspec
-from msgspec import Struct
+from msgspec.structs import replace
 
 from paceline import savings
 from paceline.errors import InputError
@@ -15,18 +14,12 @@ from paceline.gateway.config import Config, UpstreamConfig, blaming, secret
 from paceline.gateway.rejection import RejectionError
 from paceline.gateway.tally import Tally
 from paceline.governor.pacer import Pacer
-from paceline.providers import PROVIDERS, provider_for
+from paceline.providers import PROVIDERS, provider_for, read_request
+from paceline.savings.rules import parse_targets
 
 RESERVED = ("paceline", "healthz", "metrics", "v1", "v1beta", "v2")  # paths that mean something else
 
 _CLIMBS = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
-
-
-class _Named(Struct, gc=False):
-    model: str = ""
-
-
-_read_named = msgspec.json.Decoder(_Named).decode
 
 
 def split_base(url: str) -> SplitResult:
@@ -46,7 +39,9 @@ class Upstream:
         if name in RESERVED:
             raise InputError(f"{key}: /{name} already means something. Choose another name.")
         with blaming(f"{key}.url"):
-            base = split_base(own.url or (name in PROVIDERS and PROVIDERS[name].base_url) or "")
+            base = split_base(_base_url(name, own))
+            if base.port == config.port and base.hostname in ("localhost", config.host):
+                raise InputError("that is this gateway's own address. Name the provider's, or choose another port.")
         self.name, self.origin, self._query = name, f"{base.scheme}://{base.netloc}", base.query
         self._path = base.path.rstrip("/")
         self._tails = [self._path[slash.start() :] + "/" for slash in re.finditer("/", self._path)]
@@ -97,7 +92,7 @@ class Upstream:
 
 class Routes:
     def __init__(self, config: Config, tally: Tally, saved: savings.Tally) -> None:
-        configured = config.upstreams
+        configured, config = config.upstreams, replace(config, savings=_with_named_upstreams(config))
         with blaming("store") if config.store else nullcontext():
             Pacer(store=config.store)  # so that no upstream is blamed for it
         self.upstreams = {name: Upstream(name, own, config, tally, saved) for name, own in configured.items()}
@@ -116,7 +111,7 @@ class Routes:
         prefix, _, rest = target[1:].partition("/")
         if upstream := self.upstreams.get(prefix):
             return upstream, upstream.address(f"/{rest}", headers, chosen=True)
-        upstream = (self._by_model and self._serving(body)) or self.default
+        upstream = (self._by_model and self._serving(target, headers, body)) or self.default
         if upstream is None:
             prefixes = ", ".join(f"/{name}/" for name in self.upstreams)
             raise RejectionError(
@@ -124,9 +119,21 @@ class Routes:
             )
         return upstream, upstream.address(target, headers, chosen=upstream is self.default)
 
-    def _serving(self, body: bytes) -> Upstream | None:
-        try:
-            model = _read_named(body).model
-        except (ValueError, RecursionError):
-            return None
+    def _serving(self, target: str, headers: dict[str, str], body: bytes) -> Upstream | None:
+        request = read_request("POST", f"http://gateway{target}", headers, body)
+        model = request.model if request else ""
         return next((upstream for upstream in self._by_model if upstream.serves and upstream.serves(model)), None)
+
+
+def _base_url(name: str, own: UpstreamConfig) -> str:
+    return own.url or (name in PROVIDERS and PROVIDERS[name].base_url) or ""
+
+
+def _with_named_upstreams(config: Config) -> savings.Savings:
+    """A spill-over such as 'llama at local' may name a configured upstream, and then has its URL, key and limits."""
+    targets = parse_targets(config.savings.spill)
+    for place, target in enumerate(targets):
+        if target.upstream and (own := config.upstreams.get(target.upstream)) and own.url + own.key_env:
+            url, variable = _base_url(target.upstream, own), target.key_variable or own.key_env or None
+            targets[place] = savings.Target(target.model, url, variable, (*own.limits, *target.limits), target.asked)
+    return replace(config.savings, spill=targets)

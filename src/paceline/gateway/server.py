@@ -102,6 +102,8 @@ class Gateway:
         path = target.partition("?")[0]
         if path == "/healthz":
             return web.json_response({"status": "ok"})
+        if path == "/favicon.ico":  # a browser's, not worth a call upstream
+            return web.Response(status=204)
         own = request.method in ("GET", "HEAD") and path in views.PATHS
         self.access.check_site(headers, linkable=own and path == "/")
         caller, target = self.access.identify(headers, target)

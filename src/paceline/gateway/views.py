@@ -62,7 +62,7 @@ class Views:
             "pools": [_pool(*entry) for entry in sorted(busiest, key=lambda entry: (entry[0], entry[1].name))],
             "more_pools": len(every) - len(busiest),
             "refusals": [_refusal(run) for run in tally.recent],
-            "saved": _saved(savings.add_up(saved)) if self._saved else None,
+            "saved": [*map(_saved, [*saved, savings.add_up(saved)])] if self._saved else None,
             "advice": self._saved.advice if self._saved else "",
             "prefix": "" if self._routes.default else f"/{next(iter(pools))}",
         }
@@ -108,6 +108,5 @@ def _refusal(run: Refused) -> dict[str, Any]:
     }
 
 
-def _saved(total: savings.Saved) -> dict[str, str]:
-    money = "Unknown" if total.dollars is None else f"${total.dollars:,.2f}"
-    return {"Calls saved": f"{total.calls:,}", "Tokens saved": f"{total.tokens:,}", "At list prices": money}
+def _saved(one: savings.Saved) -> dict[str, Any]:
+    return {"switch": one.switch, "applied": one.applied, "calls": one.calls, "tokens": one.tokens, "money": one.money}

@@ -1,9 +1,11 @@
 """Waits, as HTTP says them: the caller's timeout on the way in, and the caps that were short on the way out."""
 
 import math
-from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import quote
 
-from paceline.quota import SECOND, Shortfall
+from paceline.errors import InputError, QuotaError
+from paceline.quota import SECOND, Cap, parse_limits
 
 _TIMEOUT_HEADERS = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")  # all in seconds
 _WAITABLE = 0.9  # of a timeout: the rest is for the answer, or for our 429, to get back
@@ -21,18 +23,23 @@ def longest_wait(headers: dict[str, str], ceiling: float | None) -> float | None
     return ceiling
 
 
-def retry_fields(seconds: float) -> dict[str, str]:
-    return {"retry-after": str(math.ceil(seconds)), "retry-after-ms": str(math.ceil(seconds * 1000))}
-
-
-def ratelimit_fields(shortfalls: Sequence[Shortfall], wait: float | None) -> dict[str, str]:
+def ratelimit_fields(failure: QuotaError) -> dict[str, str]:
     """The IETF fields. Draft 12 renamed `r` and `t` to `a` and `w`; readers skip what they do not know, so both go."""
-    policies, states = [], []
-    for short in shortfalls:
-        cap, name = short.cap, f'"{short.cap.name.replace(",", "")}"'
-        unit = "concurrent-requests" if cap.unit == "concurrent" else cap.unit.replace("_", "-")
-        window = f";w={math.ceil(cap.window / SECOND)}" if cap.window else ""
-        policies.append(f"{name};q={cap.amount}{window}" + ("" if unit == "requests" else f';qu="{unit}"'))
-        reset, window = ("", "") if wait is None else (f";t={math.ceil(wait)}", f";w={math.ceil(wait)}")
-        states.append(f"{name};r={short.left}{reset};a={short.left}{window}")
-    return {"ratelimit-policy": ", ".join(policies), "ratelimit": ", ".join(states)} if policies else {}
+    left = {short.cap.name: short.left for short in failure.shortfalls} or {failure.cap or "provider": 0}
+    caps = [short.cap for short in failure.shortfalls]
+    with suppress(InputError):  # room that the line ahead will take has a cap's name; a pause has none
+        caps = caps or list(parse_limits(failure.cap))
+    wait = None if failure.wait is None else math.ceil(failure.wait)
+    reset, window = ("", "") if wait is None else (f";t={wait}", f";w={wait}")
+    fields = {"ratelimit": ", ".join(f"{_item(name)};r={n}{reset};a={n}{window}" for name, n in left.items())}
+    return fields | {"ratelimit-policy": ", ".join(map(_policy, caps))} if caps else fields
+
+
+def _policy(cap: Cap) -> str:
+    unit = "concurrent-requests" if cap.unit == "concurrent" else cap.unit.replace("_", "-")
+    window = f";w={math.ceil(cap.window / SECOND)}" if cap.window else ""
+    return f"{_item(cap.name)};q={cap.amount}{window}" + ("" if unit == "requests" else f';qu="{unit}"')
+
+
+def _item(name: str) -> str:
+    return '"' + quote(name.replace(",", ""), safe=" /:") + '"'

@@ -17,7 +17,7 @@ const figure = ([name, value]) => element("div", "", element("dt", "", name), el
 function capView(cap) {
   const used = Math.max(0, cap.amount - cap.left);
   const fill = element("div", "");
-  fill.style.width = `${(100 * used) / cap.amount}%`;
+  fill.style.width = `${cap.amount ? (100 * used) / cap.amount : 100}%`;
   const gauge = Object.assign(element("div", "gauge", fill), {
     role: "meter", ariaLabel: cap.name, ariaValueMax: cap.amount, ariaValueNow: used,
   });
@@ -50,6 +50,11 @@ function refusalView(refusal) {
   );
 }
 
+function savedView({ switch: name, applied, calls, tokens, money }) {
+  const cells = [name.replace("_", " "), ...[applied, calls, tokens].map(number), money];
+  return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+}
+
 function draw(state) {
   const recent = state.throughput.slice(-10);
   byId("totals").replaceChildren(...[
@@ -73,7 +78,7 @@ function draw(state) {
 
   byId("savings").hidden = !state.saved;
   byId("advice").textContent = state.advice;
-  byId("saved").replaceChildren(...Object.entries(state.saved ?? {}).map(figure));
+  byId("saved").replaceChildren(...(state.saved ?? []).map(savedView));
   byId("refusals").replaceChildren(...(state.refusals.length ? state.refusals.map(refusalView) : [quiet("None.")]));
 }
 
