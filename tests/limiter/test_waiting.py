@@ -168,3 +168,12 @@ def test_waiters_do_not_poll(clock):
         return pstats.Stats(profile).total_calls
 
     assert clock.run(idle()) < 200
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "last_two"),
+    [("sliding", [70, 90]), ("bucket", [30, 50]), ("fixed", [70, 70]), ("calendar", [60, 60])],
+)
+def test_the_manuals_timeline(clock, mechanism, last_two):
+    rows = [(second, 0, {}) for second in (10, 30, 30, 30, 30)]
+    assert sorted(play(clock, Limiter(f"3 requests/min {mechanism}", clock=clock), *rows))[3:] == last_two

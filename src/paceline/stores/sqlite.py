@@ -134,8 +134,8 @@ class SqliteStore(ForkSafe, Store[Record]):
             return UnwritableError(f"No ledger can be kept in {self} ({error}). Make it writable, or {elsewhere}.")
         if code.startswith("CANTOPEN"):
             return StoreError(f"The ledger in {self} cannot be opened ({error}). Check the path, or {elsewhere}.")
-        if code.startswith(("FULL", "IOERR")):
-            return StoreError(
+        if code.startswith(("FULL", "IOERR")):  # as "busy", what calls reported is kept until there is room
+            return StoreBusyError(
                 f"The ledger in {self} cannot be written ({error}). The disk may be full: free space, or {elsewhere}."
             )
         return StoreError(
