@@ -79,7 +79,8 @@ def test_requests_and_what_is_learned_from_them():
     rng, calibration = random.Random(2), Calibration()
     names = [*Body.__struct_fields__, *Part.__struct_fields__, *Blob.__struct_fields__]
     for _ in range(ROUNDS):
-        body = damaged(rng, json.dumps(document(rng, names) | {"input": [document(rng, names, 1)]}).encode())
+        prompt = rng.choice([{}, {"input": []}, {"input": [document(rng, names, 1)]}])
+        body = damaged(rng, json.dumps(document(rng, names) | prompt).encode())
         url = damaged(rng, rng.choice(URLS).encode()).decode(errors="surrogateescape")
         if request := read_request("POST", url, {}, body):
             low, high = calibration.predict(request)

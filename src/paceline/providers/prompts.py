@@ -148,7 +148,7 @@ def _measure(body: Body) -> Prompt:
     ):
         if content:
             prompt.add(content)
-    if type(turns) is list and type(turns[0]) is Part:
+    if turns and type(turns) is list and type(turns[0]) is Part:
         prompt.extra_bytes += (len(turns) - 1) * _TURN_BYTES
     if body.documents:
         prompt.add_json(body.documents)
