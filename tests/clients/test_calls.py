@@ -71,6 +71,30 @@ def test_a_refusal_is_retried_by_paceline_alone(sandbox):
     assert [seen.headers["x-stainless-retry-count"] for seen in sandbox.requests] == ["0", "0"]
 
 
+def test_one_refusal_for_a_day_fails_at_once_but_does_not_lock_out_the_next_run(sandbox):
+    sandbox.reply_next(429, {"retry-after": "86400"}, {"error": {"message": "Too many requests."}})
+    client = pace(sync_client(sandbox))
+    assert calls_until_spent(client) == calls_until_spent(client) == 0
+    assert sandbox.stats.received == 1
+    assert ask(pace(sync_client(sandbox))).choices
+    assert ask(client).choices
+
+
+def test_callers_that_time_out_in_flight_or_in_line_free_their_places(sandbox):
+    async def job():
+        async with pace(async_client(sandbox), limits="1 concurrent", max_wait=5) as client:
+            calls = [asyncio.create_task(ask(client)) for _ in range(5)]
+            while not sandbox.stats.received:
+                await asyncio.sleep(0.01)
+            for call in calls:
+                call.cancel()
+            return await ask(client)
+
+    sandbox.stall_next(30)
+    assert asyncio.run(job()).choices
+    assert sandbox.stats.received == 2
+
+
 @pytest.mark.parametrize("max_retries", [0, 1])
 @pytest.mark.parametrize("fault", ["dropped", "timed out", "500"])
 def test_a_call_that_may_have_been_billed_is_resent_only_by_the_users_setting(sandbox, fault, max_retries, monkeypatch):
@@ -193,6 +217,7 @@ def test_copies_stay_paced_and_a_client_that_shares_the_connections_does_not(san
     paced = pace(plain.with_options(timeout=5), limits="1 request/day")
     ask(paced.with_options(max_retries=1))
     assert calls_until_spent(paced.copy()) == calls_until_spent(paced) == 0
+    assert calls_until_spent(paced.copy().with_options(http_client=httpx2.Client())) == 0
     del paced
     gc.collect()
     assert calls_until_spent(plain) == "never spent"

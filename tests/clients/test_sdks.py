@@ -17,8 +17,10 @@ import pytest
 import together
 from cerebras.cloud import sdk as cerebras
 from google import genai
+from google.genai import _interactions as interactions
 from mistralai.client import Mistral
 from mistralai.client import errors as mistral_errors
+from mistralai.client.utils import BackoffStrategy, RetryConfig
 
 from paceline import pace
 from paceline.errors import InputError
@@ -101,6 +103,7 @@ class Sdk:
 
 
 AZURE = {"key": "azure_endpoint", "api_version": "2025-01-01"}
+RETRYING = {"key": "server_url", "retry_config": RetryConfig("backoff", BackoffStrategy(500, 9000, 2, 60_000), True)}
 COLD = {"warm_tcp_connection": False}
 SDKS = {
     "openai": Sdk(at(openai.OpenAI, "/v1"), chat, openai.RateLimitError),
@@ -121,6 +124,7 @@ SDKS = {
     "cohere async": Sdk(at(cohere.AsyncClientV2), cohere_chat, cohere.TooManyRequestsError, script_cohere),
     "mistral": Sdk(at(Mistral, key="server_url"), mistral_chat, mistral_errors.SDKError),
     "mistral async": Sdk(at(Mistral, key="server_url"), mistral_chat_async, mistral_errors.SDKError),
+    "mistral retrying": Sdk(at(Mistral, **RETRYING), mistral_chat, mistral_errors.SDKError),
     "genai": Sdk(gemini, generate, genai.errors.ClientError, script_gemini),
     "genai async": Sdk(gemini, lambda client, s: generate(client.aio, s), genai.errors.ClientError, script_gemini),
 }
@@ -168,6 +172,20 @@ def test_genai_is_paced_on_every_event_loop_and_leaves_a_given_client_alone(sand
     with pytest.raises(genai.errors.ClientError, match="2 requests/day"):
         generate(client, False)
     assert shared.get(f"{sandbox.url}/v1/models").status_code == 200
+
+
+def test_genai_interactions_fail_at_once_on_a_spent_day(sandbox, monkeypatch):
+    client = gemini(sandbox.url, httpx_client=httpx.Client())
+    assert client.interactions  # made before the client is paced
+    pace(client, limits="1 request/day")
+    sandbox.reply_next(200, body={"id": "1", "status": "completed"})
+    client.interactions.create(model="m", input="hi")
+    monkeypatch.setattr("time.sleep", lambda seconds: pytest.fail("the SDK slept before a retry"))
+    with pytest.raises(interactions.RateLimitError, match="1 request"):
+        client.interactions.create(model="m", input="hi")
+    with pytest.raises(interactions.RateLimitError, match="1 request"):
+        asyncio.run(asyncio.wait_for(client.aio.interactions.create(model="m", input="hi"), 30))
+    assert sandbox.stats.received == 1
 
 
 def test_genai_settings_that_would_be_lost_are_an_error(sandbox):

@@ -84,7 +84,7 @@ async def _run_job(show: Callable[[Outcome], None], *, paced: bool) -> Outcome:
     with Sandbox(JOB_LIMITS, latency=0.1) as sandbox:
         async with _client(sandbox) as client:
             if paced:
-                pace(client, store="memory")
+                pace(client, store="memory", on_wait=lambda wait: None)  # the progress bar says it all
             started = time.monotonic()
             await asyncio.gather(*map(call, range(CALLS)))
     return outcome

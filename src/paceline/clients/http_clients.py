@@ -12,15 +12,17 @@ from typing import Any
 from msgspec import Struct
 
 from paceline.errors import InputError
-from paceline.governor.exchange import Handler, Reply, run_blocking
+from paceline.governor.exchange import Handler, run_blocking
 from paceline.wires.httpx_wire import HttpxWire
+
+_RETRIED_STATUSES = (429, 503)
 
 
 class Pacing(Struct, frozen=True):
     send: Handler
     priority: int = 0
-    # For an SDK that would retry a call that was given up: it gets the response's parts, and may raise.
-    give_up: Callable[[int, dict[str, str], bytes], None] | None = None
+    # For an SDK that would retry a call that was given up: raises that SDK's error for the response.
+    give_up: Callable[[Any], None] | None = None
 
 
 def library_of(client: object) -> Any:
@@ -76,9 +78,9 @@ class _PacedTransport:
     async def _handle(self, request: Any, blocking: bool) -> Any:
         pacing, wire = self._pacing, HttpxWire(self._library, request, self._find_transport, blocking)
         reply = await pacing.send(wire.outgoing(pacing.priority), wire)
-        if reply.failure and pacing.give_up:
-            failure, body = reply.failure, await reply.read()
-            pacing.give_up(reply.status, reply.headers, body)
-            reply = Reply(reply.status, reply.headers, body)
-            reply.failure = failure
-        return wire.response(reply)
+        response = wire.response(reply)
+        if reply.failure and pacing.give_up and reply.status in _RETRIED_STATUSES:
+            response.request = request
+            response.read() if blocking else await response.aread()
+            pacing.give_up(response)
+        return response

@@ -1,9 +1,14 @@
-"""Where each family of SDKs keeps its HTTP client. They are told apart by shape, so none of them is imported."""
+"""Where each family of SDKs keeps its HTTP client. They are told apart by shape, so none of them is imported.
 
+Most SDKs stop at `x-should-retry: false`. Those of Cohere, Mistral and Google would retry a call that was given up,
+some after sleeping until tomorrow, but they let their own errors through.
+"""
+
+import sys
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from paceline.clients.http_clients import Pacing, library_of, pace_in_place, paced_view
 from paceline.errors import InputError
@@ -36,34 +41,45 @@ def _made_by(client: object, package: str) -> bool:
 
 def _pace_stainless(client: Any, pacing: Pacing) -> None:
     """OpenAI, Anthropic, Groq, Cerebras and Together, whose SDKs come from one generator."""
+
+    def copy(**options: Any) -> Any:  # it may be given another HTTP client
+        twin = type(client).with_options(client, **options)
+        _pace_stainless(twin, pacing)
+        return twin
+
     client._client = paced_view(client._client, pacing)
+    client.copy = client.with_options = copy
 
 
 def _pace_mistral(client: Any, pacing: Pacing) -> None:
-    settings = client.sdk_configuration
+    settings, pacing = client.sdk_configuration, replace(pacing, give_up=_raise_as_mistral)
     views = {name: paced_view(http, pacing) for name in ("client", "async_client") if (http := getattr(settings, name))}
     vars(settings).update(views)
 
 
+def _raise_as_mistral(response: Any) -> None:
+    errors = sys.modules.get("mistralai.client.errors") or sys.modules["mistralai.models"]  # before version 2
+    raise errors.SDKError("API error occurred", response)
+
+
 def _pace_cohere(client: Any, pacing: Pacing) -> None:
     sender = client._client_wrapper.httpx_client
-    sender.httpx_client = paced_view(sender.httpx_client, msgspec.structs.replace(pacing, give_up=_raise_as_cohere))
+    sender.httpx_client = paced_view(sender.httpx_client, replace(pacing, give_up=_raise_as_cohere))
 
 
-def _raise_as_cohere(status: int, headers: dict[str, str], body: bytes) -> None:
-    """Cohere's SDK retries these statuses whatever their headers say, but lets its own errors through."""
+def _raise_as_cohere(response: Any) -> None:
     from cohere.errors import ServiceUnavailableError, TooManyRequestsError
 
-    if error := {429: TooManyRequestsError, 503: ServiceUnavailableError}.get(status):
-        try:
-            details = msgspec.json.decode(body)
-        except msgspec.DecodeError:
-            details = body.decode(errors="replace")
-        raise error(body=details, headers=headers)
+    try:
+        details = response.json()
+    except ValueError:
+        details = response.text
+    error = TooManyRequestsError if response.status_code == 429 else ServiceUnavailableError
+    raise error(body=details, headers=dict(response.headers))
 
 
 def _pace_genai(client: Any, pacing: Pacing) -> None:
-    api = client._api_client
+    api, pacing = client._api_client, replace(pacing, give_up=_raise_as_genai)
     options = api._http_options
     aiohttp_only = (options.async_client_args or {}).keys() - api._async_httpx_client_args.keys()
     beyond_httpx = api._use_aiohttp() and (options.aiohttp_client or aiohttp_only)
@@ -73,9 +89,18 @@ def _pace_genai(client: Any, pacing: Pacing) -> None:
             "Put those settings on HttpOptions(httpx_client=..., httpx_async_client=...) instead."
         )
     api._use_aiohttp = lambda: False
+    for side in (client, getattr(client, "aio", client)):
+        side._interactions = side._decisions = None  # made on first use, with the HTTP client of the time
     # Clients that the SDK made are its alone, and its sub-clients may already hold them.
     api._httpx_client = (paced_view if options.httpx_client else pace_in_place)(api._httpx_client, pacing)
     outer = api._async_httpx_client
     api._async_httpx_client = (paced_view if options.httpx_async_client else pace_in_place)(outer, pacing)
     if getattr(outer, "_per_loop", False):  # it sends through an inner client for each event loop
         outer._client_for_running_loop = lambda: pace_in_place(type(outer)._client_for_running_loop(outer), pacing)
+
+
+def _raise_as_genai(response: Any) -> None:
+    """Only these two APIs, which come from a generated SDK inside this one, retry unasked."""
+    errors = sys.modules.get("google.genai._gaos.errors")
+    if errors and any(api in response.url.path for api in ("/interactions", "/decisions")):
+        raise errors.GenAiError(response.text, response)
