@@ -18,7 +18,7 @@ from paceline.clients import pace
 from paceline.sandbox import Sandbox
 
 MODEL = "demo-model"
-CALLS, BURST, WINDOW = 150, 30, 2
+CALLS, BURST, WINDOW = 120, 30, 2
 JOB_LIMITS = [f"{BURST} requests/{WINDOW}s bucket", f"10k tokens/{WINDOW}s bucket"]
 FASTEST = (CALLS - BURST) * WINDOW / BURST  # seconds: the first burst is free, and the rest wait for the refill
 DAY_LIMITS = ["20 requests/min", "200k tokens/day"]

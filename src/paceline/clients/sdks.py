@@ -30,7 +30,7 @@ def installer_for(client: object) -> Callable[[Any, Pacing], object]:
         return _pace_genai
     given = f"the class {client.__name__}" if isinstance(client, type) else f"a {type(client).__qualname__}"
     raise InputError(
-        f"Cannot pace {given}. pace() takes a client, as in pace(OpenAI()), from one of: {SUPPORTED}. "
+        f"Cannot pace {given}. pace() takes a client, as in pace(OpenAI()), from a recent release of: {SUPPORTED}. "
         "For a framework, pace the client inside it. For anything else, use a Limiter or `paceline serve`."
     )
 
@@ -58,8 +58,8 @@ def _pace_mistral(client: Any, pacing: Pacing) -> None:
 
 
 def _raise_as_mistral(response: Any) -> None:
-    errors = sys.modules.get("mistralai.client.errors") or sys.modules["mistralai.models"]  # before version 2
-    raise errors.SDKError("API error occurred", response)
+    if errors := sys.modules.get("mistralai.client.errors"):  # since version 2
+        raise errors.SDKError("API error occurred", response)
 
 
 def _pace_cohere(client: Any, pacing: Pacing) -> None:
@@ -74,16 +74,17 @@ def _raise_as_cohere(response: Any) -> None:
         details = response.json()
     except ValueError:
         details = response.text
-    error = TooManyRequestsError if response.status_code == 429 else ServiceUnavailableError
-    raise error(body=details, headers=dict(response.headers))
+    error = (TooManyRequestsError if response.status_code == 429 else ServiceUnavailableError)(details)
+    error.headers = dict(response.headers)  # older releases take no such argument
+    raise error
 
 
 def _pace_genai(client: Any, pacing: Pacing) -> None:
     api, pacing = client._api_client, replace(pacing, give_up=_raise_as_genai)
-    options = api._http_options
-    aiohttp_only = (options.async_client_args or {}).keys() - api._async_httpx_client_args.keys()
-    beyond_httpx = api._use_aiohttp() and (options.aiohttp_client or aiohttp_only)
-    if beyond_httpx or api._use_google_auth_sync() or api._use_google_auth_async():
+    given = vars(api._http_options).get  # older releases lack some of these options, and some of these attributes
+    aiohttp_only = (given("async_client_args") or {}).keys() - getattr(api, "_async_httpx_client_args", {}).keys()
+    certificates = any(getattr(api, f"_use_google_auth_{way}", bool)() for way in ("sync", "async"))
+    if certificates or (api._use_aiohttp() and (given("aiohttp_client") or aiohttp_only)):
         raise InputError(
             "Cannot pace this google-genai client, whose aiohttp or client-certificate settings httpx would not keep. "
             "Put those settings on HttpOptions(httpx_client=..., httpx_async_client=...) instead."
@@ -92,9 +93,9 @@ def _pace_genai(client: Any, pacing: Pacing) -> None:
     for side in (client, getattr(client, "aio", client)):
         side._interactions = side._decisions = None  # made on first use, with the HTTP client of the time
     # Clients that the SDK made are its alone, and its sub-clients may already hold them.
-    api._httpx_client = (paced_view if options.httpx_client else pace_in_place)(api._httpx_client, pacing)
+    api._httpx_client = (paced_view if given("httpx_client") else pace_in_place)(api._httpx_client, pacing)
     outer = api._async_httpx_client
-    api._async_httpx_client = (paced_view if options.httpx_async_client else pace_in_place)(outer, pacing)
+    api._async_httpx_client = (paced_view if given("httpx_async_client") else pace_in_place)(outer, pacing)
     if getattr(outer, "_per_loop", False):  # it sends through an inner client for each event loop
         outer._client_for_running_loop = lambda: pace_in_place(type(outer)._client_for_running_loop(outer), pacing)
 
