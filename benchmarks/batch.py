@@ -51,7 +51,8 @@ class Trial:
         with self.input.open("w") as file:
             for number in range(rows):
                 text = f"row {number}: " + "word " * rng.randrange(20, 240)
-                body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": text}], "max_tokens": 64}
+                messages = [{"role": "user", "content": text}]
+                body = {"model": "gpt-4o-mini", "messages": messages, "max_tokens": rng.randrange(64, 4096)}
                 row = {"custom_id": str(number), "method": "POST", "url": "/v1/chat/completions", "body": body}
                 print(json.dumps(row), file=file)
         loop = uvloop.new_event_loop()
@@ -115,7 +116,7 @@ def speed(folder):
 
 def scale(folder, rows):
     trial = Trial(folder, rows)
-    for step, more in [("dry run", ["--dry-run"]), ("run", []), ("resume, and sort", ["--ordered"])]:
+    for step, more in [("run", []), ("resume, and sort", ["--ordered"])]:
         began, trial.first = time.monotonic(), 0.0
         seconds, megabytes = finish(trial.run(*more))
         start = f", first call after {trial.first - began:.1f} s" if trial.first else ""

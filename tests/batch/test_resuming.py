@@ -118,7 +118,8 @@ def test_a_file_that_is_no_output_is_refused_untouched(job, text):
 
 def test_the_output_must_be_a_plain_file_other_than_the_input(job, tmp_path):
     job.write(job.rows(1))
-    for job.output, why in [(job.input, "input"), (tmp_path, "plain file"), (tmp_path / "no" / "out", "Cannot write")]:
+    for output, why in [(job.input, "input"), (tmp_path, "plain file"), (tmp_path / "no" / "out", "Cannot write")]:
+        job.output = output
         with pytest.raises(InputError, match=why):
             job.run()
 

@@ -22,6 +22,40 @@ def test_a_dry_run_prints_the_plan_and_touches_nothing(job, capsys):
     assert not job.output.exists()
 
 
+def test_the_plan_starts_from_what_earlier_runs_learned(job, capsys):
+    job.sandbox.set_limits(["10 requests/min"])
+    main(job.write(job.rows(2)).arguments())
+    capsys.readouterr()
+    main(job.write(job.rows(40)).arguments("--dry-run", "--json"))
+    said = json.loads(capsys.readouterr().out)
+    assert (said["resumed"], said["plan"]["calls"], said["plan"]["tightest"]) == (2, 38, "10 requests/min")
+
+
+def test_a_large_job_is_forecast_from_a_sample(job, capsys, monkeypatch):
+    monkeypatch.setattr("paceline.cli.run.SAMPLE", 100)
+    job.write(job.row(f"r{number}", "word " * (80 if number % 2 else 800)) for number in range(1000))
+    main(job.arguments("--dry-run", "--json"))
+    plan = json.loads(capsys.readouterr().out)["plan"]
+    assert (plan["calls"], plan["input_tokens"]) == (1000, pytest.approx(550_000, rel=0.1))
+
+
+def test_a_missing_key_is_named_and_does_not_stand_in_the_way_of_a_plan(job, capsys, monkeypatch):
+    monkeypatch.setattr("paceline.batch.job.AiohttpWire", None)  # so that nothing can be sent
+    arguments = job.write(job.rows(1)).arguments()[:-1]
+    assert main([*arguments, "mistral", "--dry-run"]) == 0
+    assert "$MISTRAL_API_KEY, which is not set" in capsys.readouterr().out
+    assert main([*arguments, "mistral"]) == 2
+    assert "set $MISTRAL_API_KEY" in capsys.readouterr().err
+    assert not job.output.exists()
+
+
+def test_refusals_are_counted_and_not_listed(job, capsys, caplog):
+    job.sandbox.reply_next(429, {"retry-after-ms": "10"})
+    assert main(job.write(job.rows(1)).arguments()) == 0
+    assert "Refusals    1" in capsys.readouterr().out
+    assert not caplog.records
+
+
 def test_the_exit_code_says_how_it_ended(job, capsys):
     job.write(job.rows(4))
     job.sandbox.reply_next(401)
@@ -48,8 +82,8 @@ def test_progress_names_the_cap_and_the_finish(terminal, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     screen = io.StringIO()
     display = Display(Console(file=screen, force_terminal=terminal, width=200, highlight=False))
-    display(Progress(Summary(rows=100, unsent=60), 3, 0.5, "30 requests/min", 120, stopping=False))
-    display.close()
+    with display:
+        display(Progress(Summary(rows=100, unsent=60), 3, 0.5, "30 requests/min", 120, stopping=False))
     assert "40/100 rows, 30.0/min, 3 in flight, held by 30 requests/min, done in 2 min" in screen.getvalue()
     assert ("\x1b" in screen.getvalue()) == terminal
 

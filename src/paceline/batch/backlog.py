@@ -22,6 +22,7 @@ _SCHEMA = """
     CREATE TABLE unsent (line INTEGER PRIMARY KEY, lane, custom_id, method, url, digest, tried DEFAULT 0, body);
 """
 ANSWERED, FAILED, RETRY, DAMAGED = range(4)
+_SCATTER = 2654435761  # 2**32 over the golden ratio
 
 
 class Unsent(Struct, gc=False):
@@ -125,10 +126,16 @@ class Backlog:
     def lanes(self) -> dict[int, int]:
         return dict(self._db.execute("SELECT lane, count(*) FROM unsent GROUP BY lane"))
 
-    def unsent(self, lane: int | None = None) -> Generator[Unsent, None, None]:
-        """One lane's rows, or all, in the input's order."""
-        where = "" if lane is None else f"WHERE lane = {lane:d}"
-        query = f"SELECT line, custom_id, method, url, body, digest, tried FROM unsent {where} ORDER BY line"
+    def unsent(self, lane: int) -> Generator[Unsent, None, None]:
+        """One lane's rows, in the input's order."""
+        return self._select(f"lane = {lane:d}")
+
+    def sample(self, share: float) -> Iterator[Row]:
+        """About that share of the unsent rows, scattered so that no pattern in the file is favoured."""
+        return (unsent.row for unsent in self._select(f"line * {_SCATTER} % {2**32} < {share * 2**32}"))
+
+    def _select(self, where: str) -> Generator[Unsent, None, None]:
+        query = f"SELECT line, custom_id, method, url, body, digest, tried FROM unsent WHERE {where} ORDER BY line"
         for line, custom_id, method, url, body, digest, tried in self._db.execute(query):
             yield Unsent(Row(line, 0, custom_id, method, url, body), digest, tried)
 

@@ -11,6 +11,7 @@ from paceline.governor.exchange import Outgoing, Reply, Wire
 
 FIRST, LEAST, MOST = 256, 4, 4096  # of a ceiling that the user leaves unset
 _QUICK = 0.25  # seconds; answers as quick as this are not held back by the ceiling
+_STEEPEST = 7  # places added for each call that lands
 _SPARE_FILES = 48
 
 
@@ -78,8 +79,9 @@ class Gate:
             took = time.monotonic() - began
             if took > self._timeout / 2:
                 self.ceiling = min(self._most, max(LEAST, self.ceiling - 1))
-            elif _QUICK < took < self._timeout / 10 and self._last_full >= began:
-                self.ceiling = min(self._most, self.ceiling + 1)
+            elif took > _QUICK and self._last_full >= began:
+                # A server that queues calls slows in step with the ceiling, so rise only as far as the timeout allows.
+                self.ceiling = min(self._most, self.ceiling + min(_STEEPEST, int(self._timeout / 10 / took)))
         self._let_in()
         self.changed()
 

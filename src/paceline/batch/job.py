@@ -95,8 +95,9 @@ class Batch:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def unsent_rows(self) -> Iterator[Row]:
-        return (unsent.row for unsent in self._backlog.unsent())
+    def sample(self, most: int) -> Iterator[Row]:
+        """The unsent rows, or about `most` of them if there are more."""
+        return self._backlog.sample(most / max(most, self.summary.unsent))
 
     def ledgers(self) -> dict[str, Ledger]:
         """What is known and spent of each model group's quota now."""

@@ -92,6 +92,7 @@ def _given_up(failure: QuotaError, response: Response) -> Verdict:
         return Verdict(response, Failure(failure.kind, str(failure)), "next run")
     resets_at = None if failure.wait is None else time.time() + failure.wait
     message = re.sub(r" Try again then[^.]*\.", "", str(failure))  # a batch has advice of its own
+    message = message.replace("send this call", "send more calls")
     return Verdict(stop=Stop("quota", message, resets_at, failure.cap), only_its_model=True)
 
 

@@ -2,8 +2,9 @@
 
 import signal
 import threading
+from array import array
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from cyclopts import Parameter
 
 from paceline.batch import Batch, Options, Summary
 from paceline.cli import INTERRUPTED
-from paceline.cli.run_report import Display, describe_start, describe_stop, describe_summary
+from paceline.cli.run_report import SAMPLE, Display, describe_start, describe_stop, describe_summary
 from paceline.cli.saving_options import NO_SAVINGS, SavingOptions
 from paceline.cli.shared import Json, Limits, ProfileName, Share, StoreUrl, console, print_json
 from paceline.errors import InputError
@@ -112,11 +113,12 @@ def command(
             )
         if dry_run:
             return 0
-        with closing(display), _terminating_as_interrupting(), suppress(KeyboardInterrupt):
+        with display, _terminating_as_interrupting(), suppress(KeyboardInterrupt):
             run_loop(batch.run())
     if json:
         print_json(summary)
     else:
+        errors.line()
         console().print("\n".join(describe_summary(summary, batch.output)), soft_wrap=True)
     for line in describe_stop(summary):
         errors.print(line, soft_wrap=True)
@@ -124,10 +126,13 @@ def command(
 
 
 def _forecast(batch: Batch, options: Options, advice: bool) -> Plan | None:
-    if not batch.summary.unsent:
+    if not (rows := batch.summary.unsent):
         return None
     first, *others = batch.hosts.values()
-    job = Job.from_rows(batch.unsent_rows(), base_url="" if others else first.url, survey=advice)
+    job = Job.from_rows(batch.sample(SAMPLE), base_url="" if others else first.url, survey=advice and rows <= SAMPLE)
+    if (sampled := len(job)) < rows:  # each sampled row stands for those around it
+        places = array("I", (row * sampled // rows for row in range(rows)))
+        job = job.with_rows(*(array("I", map(column.__getitem__, places)) for column in (job.order, job.lines)))
     ledgers = batch.ledgers()
     return plan(options.profile, job=job, limits=options.limits, share=options.share, ledgers=ledgers, advice=advice)
 

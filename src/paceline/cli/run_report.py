@@ -1,5 +1,6 @@
 """What `paceline run` shows people: its plan, its progress, and how it ended."""
 
+import logging
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 PLAIN_EVERY = 10  # seconds between lines where there is no terminal, until the run is ten times as old
+SAMPLE = 20_000  # rows that a forecast reads, which bounds its time and memory
 
 
 class Display:
@@ -51,9 +53,18 @@ class Display:
         bar = ProgressBar(summary.rows, summary.rows - summary.unsent, width=60)
         self._live.update(Group(Text(describe_progress(progress)), bar), refresh=True)
 
-    def close(self) -> None:
+    def __enter__(self) -> None:
+        logging.getLogger("paceline").addFilter(_is_news)
+
+    def __exit__(self, *_: object) -> None:
+        logging.getLogger("paceline").removeFilter(_is_news)
         if self._live:
             self._live.stop()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The progress line already tells of waits and refusals."""
+    return record.module not in ("notices", "call")
 
 
 def describe_start(batch: Batch, options: Options, forecast: Plan | None) -> Iterator[str]:
@@ -66,8 +77,10 @@ def describe_start(batch: Batch, options: Options, forecast: Plan | None) -> Ite
         yield f"Server      {host}, with {key}{unset}"
     if forecast:
         yield from describe_plan(forecast)
+        if summary.unsent > SAMPLE:
+            yield f"Note        The forecast is from a sample of about {SAMPLE:,} rows."
         if options.savings:
-            yield "Savings     are not in this forecast"
+            yield "Note        The forecast leaves out what the switches will save."
 
 
 def describe_progress(progress: Progress) -> str:
@@ -77,6 +90,8 @@ def describe_progress(progress: Progress) -> str:
     parts = [f"{summary.rows - summary.unsent:,}/{summary.rows:,} rows"]
     if summary.failed:
         parts.append(f"{summary.failed:,} failed")
+    if summary.refusals:
+        parts.append(f"{summary.refusals:,} refusals")
     parts += [f"{speed:,.1f}/s" if speed >= 1 else f"{speed * 60:.1f}/min", f"{progress.in_flight:,} in flight"]
     if progress.cap:
         parts.append(f"held by {progress.cap}")
@@ -98,10 +113,8 @@ def describe_summary(summary: Summary, output: Output) -> Iterator[str]:
         unpriced = f", and {summary.unpriced:,} answers with no known price" if summary.unpriced else ""
         yield f"Cost        ${summary.cost:,.4f} at list prices{unpriced}"
     yield f"Refusals    {summary.refusals:,}" + (f", and {summary.retries:,} other retries" if summary.retries else "")
-    for saved in summary.saved:
-        yield f"Saved       {saved} with --{saved.switch.replace('_', '-')}, which acted on {saved.applied:,} rows"
-    if len(summary.saved) > 1:
-        yield f"            {add_up(summary.saved)} in all"
+    for saved in summary.saved + [add_up(summary.saved)] * (len(summary.saved) > 1):
+        yield f"Saved       {saved}"
     yield f"Time        {_duration(summary.seconds)}"
     yield f"Output      {output.name}"
     if summary.superseded:
