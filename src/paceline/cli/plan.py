@@ -101,12 +101,11 @@ def command(
         job = job.at_density(chars_per_token)
     options: dict[str, Any] = {"limits": limits, "latency": latency, "concurrency": concurrency, "charge": charge}
     options |= {"cache_hit_rate": cache_hit_rate, "share": share}
-    bare = [profile for profile in named or [None] if not (profile and profile.caps)]
 
     if compare or len(named) > 1:
         if now or pool:
             raise InputError("A comparison starts every profile unspent. Leave out --now and --pool.")
-        if named and bare and not limits:
+        if not limits and (bare := [profile for profile in named if not profile.caps]):
             raise no_limits(bare[0])
         plans = compare_profiles(job, named or None, **options)
         print_json(plans) if json else print_table(["profile", "finish", "tightest", "cost"], _ranking(plans))
@@ -114,7 +113,7 @@ def command(
 
     profile = named[0] if named else None
     ledgers = _left_now(job, profile.provider if profile else "generic", pool, store) if now or pool else {}
-    if bare and not (limits or concurrency or any(ledger.meters for ledger in ledgers.values())):
+    if not ((profile and profile.caps) or limits or any(ledger.meters for ledger in ledgers.values())):
         raise no_limits(profile)
     forecast = plan(profile, job=job, ledgers=ledgers, trace=bool(plot), **options)
     print_json(forecast) if json else print(*describe_plan(forecast), sep="\n")

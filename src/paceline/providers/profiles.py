@@ -85,7 +85,12 @@ def read_profiles(toml: str) -> dict[str, Profile]:
         raise InputError(f"The profiles are not valid TOML: {error}.") from None
     if (version := tables.pop("version", FORMAT)) != FORMAT:
         raise InputError(f"The profiles are in format {version!r}, and this Paceline reads {FORMAT}. Upgrade Paceline.")
-    return {profile.name: profile for profile in (_read_profile(name, table) for name, table in tables.items())}
+    profiles: dict[str, Profile] = {}
+    for name, table in tables.items():
+        profile = _read_profile(name, table)
+        if profiles.setdefault(profile.name, profile) is not profile:
+            raise InputError(f"The profile {profile.name!r} is there twice: letter case does not tell names apart.")
+    return profiles
 
 
 @cache

@@ -36,7 +36,7 @@ class Forecast:
         self._places: dict[str | None, list[int]] = defaultdict(list)
         for place, size in enumerate(job.sizes):
             if job.counts[place]:
-                group = size.request.group
+                group: str | None = size.request.group
                 if group not in self._caps:
                     self._caps[group] = terms.caps_for(size.request)
                 self._places[group].append(place)

@@ -35,7 +35,7 @@ class Lot(Struct, frozen=True, gc=False):
 
 
 class Line:
-    """Calls in the order that they go. `order` holds each one's place in `lots`, and is unread if they are all alike."""
+    """Calls in the order that they go. `order` holds each one's place in `lots`, and is unread if all are alike."""
 
     def __init__(self, lots: Sequence[Lot], order: Sequence[int], packed: Sequence[int] = ()) -> None:
         self.lots, self.order = lots, order

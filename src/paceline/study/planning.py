@@ -110,7 +110,7 @@ def plan(
     caps += _remembered(ledgers or {}, only_learned=bool(caps))
     if job is None:
         job = Job.described(jobs, tokens, file, output_tokens=output_tokens, max_tokens=max_tokens)
-        if not (caps or concurrency):
+        if not caps:
             raise no_limits(profile)
     caps = [replace(cap, amount=max(1, int(cap.amount * share))) for cap in caps]
     ceiling = Cap("concurrent", concurrency) if concurrency else None

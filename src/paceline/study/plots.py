@@ -42,10 +42,10 @@ def plot_strategies(runs: Sequence[Simulation], path: Path) -> None:
             times, finished, refused = zip(*run.timeline, strict=True)
             when = [ms / 1000 / scale for ms in times]
             # Strategies often tie, so each line is thinner than the one beneath it.
-            style = {"color": COLOURS[STRATEGIES.index(run.strategy)], "linewidth": 1.5 + 1.2 * (len(runs) - 1 - index)}
+            colour, width = COLOURS[STRATEGIES.index(run.strategy)], 1.5 + 1.2 * (len(runs) - 1 - index)
             name = f"{run.strategy}: {run.wasted_calls:,} wasted, {spell_seconds(run.elapsed_ms / 1000)}"
-            done.plot(when, finished, drawstyle="steps-post", label=name, **style)
-            wasted.plot(*_densely(when, refused), **style | {"linewidth": 2})
+            done.plot(when, finished, drawstyle="steps-post", label=name, color=colour, linewidth=width)
+            wasted.plot(*_densely(when, refused), color=colour, linewidth=2)
         done.set(title="Jobs done", xlabel=label, ylim=(0, None))
         wasted.set_yscale("symlog", linthresh=1, linscale=0.5)
         wasted.set(title="Calls wasted", xlabel=label, ylim=(-0.2, 3 * max(1, *(run.wasted_calls for run in runs))))
@@ -111,8 +111,8 @@ def plot_ranking(plans: Sequence[Plan], path: Path) -> None:
         bars = axes.barh([plan.profile for plan in plans], seconds, color=COLOURS[5], log=True)
         times = [spell_seconds(plan.seconds or 0) if plan.finishes else "never" for plan in plans]
         axes.bar_label(bars, [f"{time}: {plan.tightest}" for time, plan in zip(times, plans, strict=True)], padding=4)
-        axes.set(xlim=(1, 100 * max(seconds) ** 1.3), ylim=(len(plans) - 0.4, -0.6))
         axes.set_xticks([1, 60, 3600, 86_400, 31_557_600], ["second", "minute", "hour", "day", "year"])
+        axes.set(xlim=(1, 10 * max(seconds) ** 1.35), ylim=(len(plans) - 0.4, -0.6))
         axes.minorticks_off()
 
 

@@ -8,7 +8,7 @@ measured on a sample of the line, and the lots are spaced by it.
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
-from math import ceil
+from math import ceil, exp
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -24,6 +24,7 @@ FIRST_ANSWER = SECOND  # a cold pool sends one call, and waits this long at most
 
 _LOTS_TO_A_CAP = 12
 _ROUNDS_TO_A_SAMPLE = 30
+_DEEP_REFUND, _MANY_CALLS = 4, 100
 _CALENDAR_RANGE = 1000 * 365 * DAY
 
 
@@ -33,9 +34,11 @@ class Setting(Struct, frozen=True):
     start: int
     latency: int = 0
     meters: Sequence[Meter] = ()  # what is already spent; a pool with none is cold
+    stand_ins: Sequence[Meter] = ()  # the same, for caps that the schedule makes up
 
     def open(self, cap: Cap) -> Meter:
         alike = [old for old in self.meters if (old.cap.unit, old.cap.window) == (cap.unit, cap.window)]
+        alike += [old for old in self.stand_ins if old.cap == cap]
         if not alike or not cap.window:
             return open_meter(cap, exact=True)
         return reopen_meter(max(alike, key=lambda old: old.cap == cap), cap, self.start)
@@ -53,7 +56,7 @@ class Schedule(Struct, frozen=True):
     steps: list[Step]
     gap: float
     ends: int  # when the last answer is in
-    sampled: Sequence[Cap]  # the caps that `gap` stands for
+    sampled: Sequence[Cap]  # the caps that are too small to read from `steps`
 
     def sent_before(self, time: int) -> int:
         index = bisect_right(self.steps, (time,))
@@ -66,6 +69,12 @@ class Schedule(Struct, frozen=True):
 def schedule(line: Line, caps: Sequence[Cap], setting: Setting, budget: int = EXACT) -> Schedule:
     """Every call of the line must be able to fit under every cap."""
     size = ceil(len(line) / budget)
+    coarse = [cap for cap in caps if size > 1 and line.room(cap, settled=True) < _LOTS_TO_A_CAP * size]
+    for cap in list(caps):
+        in_flight, settled = line.room(cap), line.room(cap, settled=True)
+        if size > 1 and in_flight < _LOTS_TO_A_CAP * size and max(_DEEP_REFUND * in_flight, _MANY_CALLS) < settled:
+            stand_ins, setting = _counted_in_calls(cap, in_flight, min(settled, 1e15), setting)
+            caps = [*(other for other in caps if other != cap), *stand_ins]
     for cap in caps:
         if 2 * _ROUNDS_TO_A_SAMPLE * line.room(cap, settled=True) > len(line):  # a sample would be most of the line
             size = max(1, int(min(size, line.room(cap) / _LOTS_TO_A_CAP)))
@@ -77,7 +86,25 @@ def schedule(line: Line, caps: Sequence[Cap], setting: Setting, budget: int = EX
         metered = [replace(cap, mechanism="fixed") if cap.mechanism == "calendar" else cap for cap in metered]
     steps = _play(line, Ledger([setting.open(cap) for cap in metered]), setting, size, gap)
     ends = steps[-1].at + round((steps[-1].count - 1) * gap) + setting.latency if steps else setting.start
-    return Schedule(steps, gap, ends, small)
+    return Schedule(steps, gap, ends, coarse)
+
+
+def _counted_in_calls(cap: Cap, in_flight: float, settled: float, setting: Setting) -> tuple[list[Cap], Setting]:
+    """A cap that refunds most of each charge takes too many calls to settle down for a sample to show its pace.
+
+    It acts as two: one on the calls in flight, and one on the calls in a window.
+    """
+    usable = 1.0
+    if cap.mechanism != "bucket":  # a window also loses what calls in flight hold of it
+        turnover = cap.window / max(1, setting.latency) * in_flight / settled
+        usable = 1 - exp(-turnover) if cap.mechanism in ("fixed", "calendar") else turnover / (1 + turnover)
+        usable *= 1 - 1 / max(in_flight, 1) + 1 / settled  # and the last call needs room for its whole charge
+    calls = replace(cap, unit="requests", amount=max(1, round(settled * usable)))
+    meter, spent = open_meter(calls), setting.open(cap).used(setting.start) / cap.amount
+    if cap.mechanism == "bucket":
+        spent += 1 / max(in_flight, 1) - 1 / settled
+    meter.charge(setting.start, round(spent * calls.amount), setting.start)
+    return [Cap("concurrent", max(1, int(in_flight))), calls], replace(setting, stand_ins=(*setting.stand_ins, meter))
 
 
 def _play(line: Line, ledger: Ledger, setting: Setting, size: int, gap: float) -> list[Step]:

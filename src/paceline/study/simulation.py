@@ -120,6 +120,7 @@ class _Run:
             self._mark()
             if not self.strategy.looks_first:
                 self._refuse(short)
+                self._mark()
             if never := next((one for one in short if one.never), None):
                 self.gave_up = f"A call needs {never.needed:,}, so it can never fit under {never.cap.name}."
                 return

@@ -7,10 +7,12 @@ from paceline.providers.model import Request
 from paceline.savings.embeddings import inputs_of, options_of
 from paceline.savings.identity import is_cacheable, is_repeatable, meaning, read_body
 from paceline.savings.prefixes import prefixes_of
+from paceline.savings.turns import trim
 
 NEW, SAMPLED_REPEAT, REPEAT = range(3)
 
 _MOST_PREFIXES = 200_000
+_HISTORIES = ("messages", "input", "contents")
 
 
 class Survey:
@@ -21,6 +23,7 @@ class Survey:
         self.shared = array("I")  # tokens at the start of the prompt that an earlier row also had
         self.inputs = array("I")  # to embed; 0 where the row cannot be merged
         self.parties = array("q")  # equal for rows that may be merged with each other
+        self.least = array("f")  # the share of the prompt that is left once every old turn is dropped
         self._bodies: set[int] = set()
         self._prefixes: set[bytes] = set()
 
@@ -41,6 +44,10 @@ class Survey:
                 shared = min(prefix.tokens, request.prompt)
             self._prefixes.add(prefix.digest)
         self.shared.append(shared)
+
+        has_history = any(isinstance(turns := body.get(name), list) and len(turns) > 2 for name in _HISTORIES)
+        trimmed = trim(request.api, body, 1) if has_history else None
+        self.least.append(min(1, trimmed.tokens / max(1, request.prompt)) if trimmed else 1)
 
         inputs = inputs_of(request, body)
         self.inputs.append(len(inputs))

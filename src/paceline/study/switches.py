@@ -3,6 +3,8 @@
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
+from math import ceil
+from operator import mul
 
 from msgspec.structs import replace
 
@@ -31,10 +33,26 @@ def switched(job: Job, caps: Sequence[Cap]) -> Iterator[tuple[str, str, Job]]:
             replace(job.sizes[place], cached=shared) for place, shared in zip(job.order, survey.shared, strict=True)
         )
         yield "--reuse-prefix", change, _job_of(sizes)
+    prompts = [size.request.prompt for size in job.sizes]
+    least = ceil(max(map(mul, map(prompts.__getitem__, job.order), survey.least)))  # that every row can be cut to
+    limit = _round_up(max(least, sum(map(mul, prompts, job.counts)) // (2 * len(job))))
+    if longer := sum(count for prompt, count in zip(prompts, job.counts, strict=True) if prompt > limit):
+        trimmed = job.resized(lambda size: _within(size, limit))
+        yield f"--trim {limit}", f"drop the oldest turns of {longer:,} rows", trimmed
     if any(survey.inputs):
         merged = _job_of(_merged(job, survey, caps))
         if len(merged) < len(job):
             yield "--merge", f"send the {len(job):,} rows in about {len(merged):,} requests", merged
+
+
+def _round_up(tokens: int) -> int:
+    """To two digits."""
+    step: int = 10 ** max(0, len(str(tokens)) - 2)
+    return -(-tokens // step) * step
+
+
+def _within(size: Size, limit: int) -> Size:
+    return replace(size, request=with_prompt(size.request, limit)) if size.request.prompt > limit else size
 
 
 def _keeping(job: Job, survey: Survey, kinds: set[int]) -> Job:

@@ -38,7 +38,8 @@ class Terms(Struct, frozen=True):
 
     def rule_for(self, request: Request) -> Rule:
         known = self.rule or (self.profile.metering.rule if self.profile else None) or request.metering.rule
-        return known or ("after" if request.api == "messages" and not self.profile else DEFAULT_RULE)
+        # Providers that cap output apart from input count it as it is made.
+        return known or ("after" if any(cap.unit == "output_tokens" for cap in self.caps) else DEFAULT_RULE)
 
     def setting(self, group: str | None) -> Setting:
         """For one group's calls, or with None for the account's."""

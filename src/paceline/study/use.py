@@ -26,7 +26,7 @@ def cap_uses(lane: Lane, trace: bool) -> dict[Cap, CapUse]:
     uses = {}
     unhindered = schedule(lane.line, [], lane.setting, ROUGH).ends - lane.setting.start
     for cap in lane.caps:
-        alone = schedule(lane.line, [cap], lane.setting, ROUGH).ends - lane.setting.start
+        alone = min(schedule(lane.line, [cap], lane.setting, ROUGH).ends, lane.schedule.ends) - lane.setting.start
         needed = getattr(lane.line.total.spent, cap.unit) if cap.window else len(lane.line)
         over_time = tuple(_over_time(lane, cap)) if trace else ()
         uses[cap] = CapUse(cap.name, cap.origin, needed, alone / SECOND, alone > unhindered, over_time)
