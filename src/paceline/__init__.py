@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from paceline.batch import run_batch as run_batch
     from paceline.batch import run_batch_async as run_batch_async
     from paceline.clients import pace as pace
+    from paceline.diagnosis import Explanation as Explanation
+    from paceline.diagnosis import explain as explain
     from paceline.errors import InputError as InputError
     from paceline.errors import PacelineError as PacelineError
     from paceline.errors import QuotaError as QuotaError
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 # Each name is loaded when it is first used, so that a program pays only for what it needs.
 _HOMES = {
     "pace": "clients",
+    "explain": "diagnosis",
+    "Explanation": "diagnosis",
     "run_batch": "batch",
     "run_batch_async": "batch",
     "InputError": "errors",

@@ -1,11 +1,11 @@
 """Take an error body apart, whatever its envelope: codes, messages, statuses and fields."""
 
-import json
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from paceline.providers.refusals.glossary import plain, split_words
+from paceline.providers.refusals.literals import split_literals
 
 MAX_BODY = 65_536  # errors are short, and say what they are at the start
 MAX_TEXT = 6_000
@@ -18,6 +18,7 @@ _CODE = re.compile(r"[\w.:#-]++(?: [\w.:#-]++){0,2}", re.ASCII)
 _ECHO_KEYS = frozenset(
     ["input", "inputs", "prompt", "messages", "content", "request", "param", "loc", "model", "links", "path"]
 ) | {"failed generation", "flagged input", "request body", "previous errors", "documentation url", "stack"}
+_ECHO_KEYS |= {"request body values", "config", "req", "socket"}  # what a client's own dump of an error adds
 _WRAPPED_STATUS = re.compile(
     r"(?:\b(?:status|(?:status|error) ?code|http(?: error)?)\W{1,3}|\[)(429|529)\b", re.IGNORECASE
 )
@@ -64,11 +65,12 @@ class Envelope:
                 self.statuses.append(int(value))
             if " " not in value:
                 return
-        before, nested = _embedded_json(value)
+        before, nested = split_literals(value)
         self.statuses += map(int, _WRAPPED_STATUS.findall(before))
         if not key.endswith((" id", "url")) and not before.isdigit():
             self.messages.append(before)
-        self.add("", nested, depth + 1)
+        for each in nested:
+            self.add("", each, depth + 1)
 
 
 def open_envelope(body: bytes | str) -> Envelope:
@@ -77,14 +79,3 @@ def open_envelope(body: bytes | str) -> Envelope:
     envelope.add("", head.decode(errors="replace") if isinstance(head, bytes) else head, 0)
     envelope.text = plain("\n".join(filter(None, envelope.messages))[: 4 * MAX_TEXT])[:MAX_TEXT]
     return envelope
-
-
-def _embedded_json(text: str) -> tuple[str, Any]:
-    """The prose of `text`, and the JSON inside it if there is any."""
-    if start := re.search(r'(?:\[\s{0,20})?\{\s{0,80}"', text):
-        try:
-            value, end = json.JSONDecoder(strict=False).raw_decode(text, start.start())
-        except (ValueError, RecursionError):
-            return text, None
-        return (text[: start.start()] + text[end:]).strip(), value
-    return text, None

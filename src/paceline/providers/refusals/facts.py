@@ -83,7 +83,7 @@ def _name_cap(envelope: Envelope, statement: str, headers: Headers) -> tuple[Fig
         labels = read_figures(plain(". ".join([headers.get("x-ratelimit-type", "")[:80], *envelope.codes[:12]])))
         named.window = named.window or labels.window
         named.unit = named.unit or (labels.unit if labels.window else None)
-    words = [(named.unit or "").replace("_", " "), named.window and f"per {spell_window(named.window)}"]
+    words = [(named.unit or "").replace("_", " "), f"per {spell_window(named.window)}" if named.window else ""]
     return named, [f"{source} names a limit: {' '.join(filter(None, words))}"] if any(words) else []
 
 

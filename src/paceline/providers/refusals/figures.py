@@ -34,16 +34,21 @@ _UNIT_KINDS: dict[str, Unit] = {
 # Advice speaks of other caps than the one that was hit: "add credit to unlock 1000 requests per day".
 _ADVICE = re.compile(
     r"\b(?:please (?!note)|visit |upgrade |contact |consider |add [0-9$]|to (?:increase|unlock|raise|get)|need more"
-    r"|you (?:can|may) (?:also |increase|upgrade|request|see)|for (?:higher|more)|if |unless |we recommend)(?:[^.\n]|\.(?=\w)){0,300}"
+    r"|you (?:can|may) (?:also |increase|upgrade|request|see)|for (?:higher|more)|if |unless |we recommend)"
+    r"(?:[^.\n]|\.(?=\w)){0,300}"
 )
 _WAITS = [
-    rf"\b(?:retry|retrying|again|resets?|wait|waiting|available|back|refresh(?:es)?)\b[a-z ]{{0,16}}[ :=~]{{1,3}}({_SPAN})",
+    rf"\b(?:retry|retrying|again|resets?|wait|waiting|available|back|refresh(?:es)?|replenished)\b"
+    rf"[a-z ]{{0,16}}[ :=~]{{1,3}}({_SPAN})",
     rf"({_SPAN}) ?later",
 ]
+_CLOCK = re.compile(r" in ([0-9]{1,3}):([0-9]{2}):([0-9]{2})\b")
 _WINDOWS = [
     rf"(?:\bper |\bevery |\beach |(?<=[a-z0-9 ])/ ?)(?:({_NUMBER}) ?)?({_PERIOD})",
-    rf"\b(?:requests?|tokens?|times) (?:an?|in an?|in|within|over|for)(?: the)?(?: last| past)? (?:({_NUMBER}) ?)?({_PERIOD})",
-    rf"({_NUMBER}) ?({_PERIOD})[^a-z0-9.]{{0,4}}(?:rolling |usage |rate |token |request )?(?:limit|window|quota|within|cap)",
+    rf"\b(?:requests?|tokens?|times) (?:an?|in an?|in|within|over|for)(?: the)?(?: last| past)? "
+    rf"(?:({_NUMBER}) ?)?({_PERIOD})",
+    rf"({_NUMBER}) ?({_PERIOD})[^a-z0-9.]{{0,4}}"
+    r"(?:rolling |usage |rate |token |request )?(?:limit|window|quota|within|cap)",
     r"\bduration (?=s\W{1,3}([0-9]{1,8}))(s)",
     r"\b()(minute|hour|day|week|month) (?:rate |token |request )?(?:limit|quota)",
     r"\b(?:for the|by|this) ()(minute|hour|day|month)\b",
@@ -52,7 +57,8 @@ _UNIT_BEFORE_WINDOW = rf"(?:{_AMOUNT} (?:[a-z]{{1,9}} )??)?{_UNIT}(?:(?!token|re
 # With no window beside it, `request` or `token` names a unit only in these phrases: "this request" names none.
 _UNIT_ALONE = [
     rf"{_UNIT} (?:rate|limit|quota|count|usage|budget|allowance|throughput|per|too (?:freq|quick|fast))",
-    rf"(?:number of (?:request )?|too many (?=\w{{0,10}} ?tokens)|(?:limit|quota) (?:of|on|for) (?:[0-9]{{1,15}} )?(?=\w+s\b)){_UNIT}",
+    rf"(?:number of (?:request )?|too many (?=\w{{0,10}} ?tokens)|reached max "
+    rf"|(?:limit|quota) (?:of|on|for) (?:[0-9]{{1,15}} )?(?=\w+s\b)){_UNIT}",
 ]
 _LIMITS = [
     rf"\b(?:limit|quota)(?: is| of| was)?\W{{1,3}}{_AMOUNT}",
@@ -78,6 +84,10 @@ def without_advice(text: str) -> str:
 
 def read_figures(text: str) -> Figures:
     """What the text says of the first cap that it names."""
+    for row in re.finditer(rf"[a-z ]{{0,40}}{_USED_OF_LIMIT}", text):  # a table of caps: the one that is full
+        if (_whole(row[1]) or 0) >= (_whole(row[2]) or 0):
+            text = row[0]
+            break
     figures = Figures(used=_amount(_USED, text), requested=_amount(_REQUESTED, text))
     if named := _earliest(_WINDOWS, text):
         window = _length(named[1] or "1", named[2])
@@ -97,7 +107,7 @@ def read_figures(text: str) -> Figures:
 
 def read_wait(text: str) -> int | None:
     """The wait in `try again in 9m38.016s` or `retry after 1 hour and 5 minutes`."""
-    found = _earliest(_WAITS, text)
+    found = _earliest(_WAITS, _CLOCK.sub(r" in \1h\2m\3s", text))
     if not found:
         return None
     return min(LONGEST, sum(_length(*part) for part in re.findall(rf"({_NUMBER}) ?({_PERIOD})", found[1])))

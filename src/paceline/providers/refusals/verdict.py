@@ -16,6 +16,7 @@ from paceline.quota import DAY, HOUR, MINUTE, Cap, spell_duration
 _OWN_CODES: dict[str, Kind] = {f"paceline {kind.replace('_', ' ')}": kind for kind in get_args(Kind)}
 _QUOTED = re.compile(r"""(?<!\w)(['"`])[^'"`\n]{1,200}\1""")
 _LONGEST_SHORT_WINDOW = 15 * MINUTE
+_MOST_LIKELY_REQUESTS = 10_000  # a larger limit that names no unit may well be on tokens
 
 Verdict = tuple[Kind, str]
 
@@ -73,6 +74,8 @@ def _weigh(status: int | None, headers: Headers, envelope: Envelope, provider: s
 def _is_refusal(status: int | None, envelope: Envelope, facts: Facts) -> tuple[bool, str]:
     """Calling an error a refusal pauses a pool or sends a call twice, so an ordinary status needs proof."""
     codes = "\n".join(envelope.codes)
+    if first([rules.CARD_DECLINED], codes):
+        return False, rules.CARD_DECLINED.says
     decisive = first(rules.CODES, codes)
     lookalike = None if decisive or _own_kind(envelope) else first(rules.LOOKALIKES, f"{facts.statement}\n{codes}")
     own_words = _QUOTED.sub(" ", facts.statement) if status else facts.statement
@@ -84,7 +87,8 @@ def _is_refusal(status: int | None, envelope: Envelope, facts: Facts) -> tuple[b
         if lookalike and misused and not (phrase or code):
             return False, lookalike.says
         return True, f"status {status}"
-    if lookalike:
+    unpaid = lookalike is rules.NO_ACCESS and phrase and phrase.kind == "out_of_credit"  # often sent as "no permission"
+    if lookalike and not unpaid:
         return False, lookalike.says
     if _own_kind(envelope):
         return True, ""
@@ -96,9 +100,16 @@ def _is_refusal(status: int | None, envelope: Envelope, facts: Facts) -> tuple[b
         return True, "the headers show a limit"
     if phrase and (status not in (401, 404) or phrase.kind == "out_of_credit"):
         return True, f"the message: {phrase.says}"
+    if status is None and _names_a_limit(facts) and (facts.advised or first([rules.COMPLAINT], own_words)):
+        return True, "the message: a limit was hit"
     if status == 413 and facts.named.limit and "tokens" in envelope.text:
         return True, "status 413, with a size in tokens"
     return False, "no status, code, header or phrase of a refusal"
+
+
+def _names_a_limit(facts: Facts) -> bool:
+    hinted = first([rules.CONCURRENCY, *rules.HINTS], facts.statement)
+    return bool(facts.named.window or hinted or "rate limit" in facts.statement)
 
 
 def _own_kind(envelope: Envelope) -> Kind | None:
@@ -124,7 +135,7 @@ def _by_cap(status: int | None, envelope: Envelope, facts: Facts) -> Verdict | N
     if named.limit and named.requested and named.requested > named.limit and named.unit != "requests":
         return "too_large", "the call asks for more than the whole limit"
     cause = None if envelope.quotas else first(rules.CAUSES, envelope.text)
-    if cause and not (cause.kind == "overloaded" and (facts.spent or named.limit)):
+    if cause and not (cause.kind == "overloaded" and (facts.spent or named.limit or (named.window or 0) >= HOUR)):
         return _said(cause)
     if status in (503, 529, 498):
         return None
@@ -166,7 +177,8 @@ def _by_hint(status: int | None, envelope: Envelope, facts: Facts) -> Verdict:
         return _said(hint)
     if facts.provider == "deepseek":
         return "concurrency", "DeepSeek limits only the calls in flight"
-    if facts.named.window and not re.search(r"spend|cost|character|byte|audio", facts.statement):
+    plausible = (facts.named.limit or 0) <= _MOST_LIKELY_REQUESTS
+    if facts.named.window and plausible and not re.search(r"spend|cost|character|byte|audio", facts.statement):
         return "requests_rate", "a short window, and no word of tokens"
     return "unknown_rate", "nothing says which limit"
 
