@@ -1,8 +1,9 @@
 """What each switch saves against the sandbox, in real time, through `pace`, `paceline run` and `paceline serve`.
 
-    python benchmarks/savings.py [--way pace|run|serve]... [--job NAME]... [--off]
+    python -m benchmarks.savings [--way pace|run|serve]... [--job NAME]... [--off]
 
-No limit is declared, so each is learned. `--off` runs the same jobs with no switch, which takes minutes of waiting.
+No limit is declared, so each is learned. Beside each time stands the least that the quota allows any client that sends
+every call as it is. `--off` measures that too, by running the jobs with no switch, which takes minutes of waiting.
 """
 
 import argparse
@@ -33,6 +34,7 @@ class Job:
     bodies: list[dict]
     limits: list[str]
     switch: dict
+    floor: float | None = None  # seconds for the bucket to refill by what the job needs beyond its first fill
 
 
 def asking(text, **fields):
@@ -48,12 +50,14 @@ JOBS = {
         [{"model": "embedder", "input": f"Sentence number {n}", "encoding_format": "float"} for n in range(2000)],
         ["600 requests/min bucket"],
         {"merge": True},
+        floor=(2000 - 600) / 600 * 60,
     ),
     "prefix": Job(
         "messages",
         [asking(f"{n:.>800}", system="Be exact. " * 1600) for n in range(200)],
         ["400k input tokens/min bucket"],
         {"reuse_prefix": True},
+        floor=(200 * 4200 - 400_000) / 400_000 * 60,
     ),
     "spill": Job(
         "chat/completions",
@@ -68,12 +72,17 @@ def flags(switch):
     return [f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}") for name, value in switch.items()]
 
 
-async def call_all(job, url, prepare):
+async def call_all(job, url, switch=None):
+    """Through the SDK, paced with `switch` or else as it is."""
+    options = {"api_key": "none", "max_retries": 0, "timeout": 600}
+    if switch is None and job.path != "messages":  # the default pool crawls with a thousand connections open
+        options["http_client"] = openai.DefaultAioHttpClient()
+    prepare = (lambda client: client) if switch is None else (lambda client: pace(client, **switch))
     if job.path == "messages":
-        client = prepare(anthropic.AsyncAnthropic(base_url=url, api_key="none", max_retries=0))
+        client = prepare(anthropic.AsyncAnthropic(base_url=url, **options))
         create = client.messages.create
     else:
-        client = prepare(openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0))
+        client = prepare(openai.AsyncOpenAI(base_url=f"{url}/v1", **options))
         create = client.embeddings.create if job.path == "embeddings" else client.chat.completions.create
     async with client:
         started = time.perf_counter()
@@ -83,7 +92,7 @@ async def call_all(job, url, prepare):
 
 
 def through_pace(job, switch, url, folder):
-    return asyncio.run(call_all(job, url, lambda client: pace(client, **switch)))
+    return asyncio.run(call_all(job, url, switch))
 
 
 def through_run(job, switch, url, folder):
@@ -112,7 +121,7 @@ def through_serve(job, switch, url, folder):
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.05)
-            return asyncio.run(call_all(job, f"http://127.0.0.1:{port}", lambda client: client))
+            return asyncio.run(call_all(job, f"http://127.0.0.1:{port}"))
         finally:
             gateway.terminate()
 
@@ -133,15 +142,17 @@ def main():
     parser.add_argument("--off", action="store_true")
     options = parser.parse_args()
     os.environ.pop("PACELINE_STORE", None)
-    print(f"{'job':8}{'way':7}{'seconds':>8}{'finished':>10}{'upstream':>10}{'refused':>9}")
+    scratch = tempfile.TemporaryDirectory()  # removed at exit, when the last ledger has been written
+    print(f"{'job':8}{'way':7}{'seconds':>8}{'finished':>10}{'upstream':>10}{'refused':>9}{'floor':>8}{'sooner':>8}")
     for name in options.job or JOBS:
         for way in options.way or WAYS:
-            job = JOBS[name]
-            with tempfile.TemporaryDirectory() as folder, Sandbox(job.limits, latency=LATENCY) as sandbox:
+            job, folder = JOBS[name], tempfile.mkdtemp(dir=scratch.name)
+            with Sandbox(job.limits, latency=LATENCY) as sandbox:
                 os.environ.update(PACELINE_HOME=folder, OPENAI_API_KEY="none", ANTHROPIC_API_KEY="none")
                 seconds, answers = WAYS[way](job, {} if options.off else job.switch, sandbox.url, Path(folder))
                 stats, finished = sandbox.stats, sum(map(bool, answers))
                 row = f"{name:8}{way:7}{seconds:8.2f}{finished:10}{stats.received:10}{stats.refused:9}"
+                row += f"{job.floor:8.0f}{job.floor / seconds:7.1f}x" if job.floor else ""
                 print(row, *[f" same vectors: {has_its_own_vectors(job, answers)}"] if name == "merge" else [])
 
 

@@ -129,3 +129,16 @@ def test_a_leader_that_abandons_its_stream_holds_nobody_for_long(virtual, closes
 
     assert paced.run(job()).body.endswith(b"[DONE]\n\n")
     assert paced.clock.elapsed < 6
+
+
+def test_a_body_nested_too_deep_to_compare_is_sent_uncached(virtual):
+    paced, deep = virtual(cache=True), []
+    for _ in range(600):
+        deep = [deep]
+    assert paced.run(paced.embed("a", extra=deep)).status == 200
+
+
+def test_a_call_does_not_wait_for_one_with_a_longer_timeout(virtual):
+    paced = virtual(cache=True)
+    answers = paced.together([paced.embed("a", {"x-stainless-read-timeout": each}) for each in ("600", "2", "2")])
+    assert [each.mark("cache") for each in answers] == ["miss", "miss", "shared"]

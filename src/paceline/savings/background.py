@@ -31,7 +31,10 @@ class Writer:
             self._due = True
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="paceline-savings", daemon=False)
-                self._thread.start()
+                try:
+                    self._thread.start()
+                except RuntimeError:  # Python is shutting down, and starts no more threads
+                    self._run()
 
     def flush(self) -> None:
         """Wait until everything so far is written."""

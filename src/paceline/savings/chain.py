@@ -4,6 +4,8 @@ Trimming comes first, so that a route sees the size that is really sent. The cac
 so that it keeps each answer under the model that gave it.
 """
 
+import os
+
 from msgspec.structs import replace
 
 from paceline.errors import InputError
@@ -55,7 +57,9 @@ class Chain:
         except InputError:
             return await self._pacer.send(outgoing, wire)  # which says what is wrong
         headers = outgoing.headers.copy()
-        hint, terms = headers.pop(HINT, "").strip(), (wire.blocking, outgoing.priority)
+        hint = headers.pop(HINT, "").strip()
+        # After a fork, nobody may wait for a call that only the parent is making.
+        terms = (os.getpid(), wire.blocking, outgoing.priority, headers.get("x-stainless-read-timeout"))
         call = Call(replace(outgoing, headers=headers), request, body, wire, self._pacer, hint, terms=terms)
         waits = [wait for wait in (outgoing.max_wait, self._pacer.max_wait) if wait is not None]
         return await self._first(call.within(min(waits)) if waits else call)

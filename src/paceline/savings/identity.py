@@ -44,7 +44,7 @@ def audience(outgoing: Outgoing, account: str | None = None) -> bytes:
     headers = {name: value for name, value in outgoing.headers.items() if not _HARMLESS_HEADER.fullmatch(name)}
     headers["cookie"] = _CDN_COOKIE.sub("", headers.get("cookie", "")).strip("; ")
     headers.setdefault("host", outgoing.url.split("/")[2])  # some clients spell it out, and some leave it to the wire
-    caller = outgoing.caller and outgoing.caller.name
+    caller = outgoing.caller and msgspec.structs.replace(outgoing.caller, limits=())
     return sha256(ascii((outgoing.url, sorted(headers.items()), caller, account)).encode()).digest()
 
 

@@ -56,13 +56,12 @@ class Merging:
         self._takes_no_lists: set[str] = set()  # hosts
 
     async def __call__(self, call: Call) -> Reply:
-        inputs, outgoing = inputs_of(call.request, call.body), call.outgoing
-        suspect = self._failures and self._failures[hash(outgoing.body)] >= MOST_FAILURES
+        inputs = inputs_of(call.request, call.body)
+        suspect = self._failures and self._failures[hash(call.outgoing.body)] >= MOST_FAILURES
         if not inputs or suspect or call.request.host in self._takes_no_lists:
             return await self._onward(call)
         me, arrived = Member(call, inputs), call.now
-        timeout = outgoing.headers.get("x-stainless-read-timeout")  # the first member's holds for all
-        key = (call.audience, options_of(call.body, inputs), call.terms, timeout)
+        key = (call.audience, options_of(call.body, inputs), call.terms)
         with self._lock:
             self._join(me, self._parties.setdefault(key, Party(key)))
         try:
@@ -175,7 +174,7 @@ class Merging:
 def _last_wait(party: Party, first: Member, admitted: int = 0) -> Wait:
     """What would hold up the party's last call if each went alone."""
     call = first.call
-    return call.pacer.expected_wait(call.outgoing)  # , party.weight - first.weight.times(1 + admitted))
+    return call.pacer.expected_wait(call.outgoing)
 
 
 def _as_many_as_fit(party: Party, room: int | None) -> list[Member]:
