@@ -19,6 +19,8 @@ class Writer:
     The thread is no daemon, so a program that ends, or a worker process that does, finishes its writes first.
     """
 
+    _thread: threading.Thread | None
+
     def __init__(self, write: Callable[[], None], what: str) -> None:
         self._write, self._what = write, what
         self._warned = False
@@ -43,7 +45,7 @@ class Writer:
 
     def _reset(self) -> None:
         self._process, self._lock, self._due = os.getpid(), threading.RLock(), False
-        self._thread: threading.Thread | None = None
+        self._thread = None
 
     def _run(self) -> None:
         while True:

@@ -134,7 +134,7 @@ class Merging:
         else:
             self._fail(riders, [with_body(reply, body) for _ in riders])
 
-    def _fail(self, riders: list[Member], outcomes: list[Reply] | list[Exception]) -> None:
+    def _fail(self, riders: list[Member], outcomes: list[Reply | Exception]) -> None:
         if len(self._failures) > REMEMBERED:
             self._failures.clear()
         if len(riders) > 1:

@@ -113,9 +113,9 @@ class Warming:
         marked(reply, "prefix", "warming" if cold else "warm")
         used[1].warm_until = sent_at + reply.queued + LIFETIME
         if not call.request.stream:
-            body = await reply.read()
-            self._settle(call, used[1], reply.usage or read_usage(body))
-            return with_body(reply, body)
+            answer = await reply.read()
+            self._settle(call, used[1], reply.usage or read_usage(answer))
+            return with_body(reply, answer)
         first = await _first_piece(reply) if cold else b""
         reader = StreamReader(call.request.provider)
         reader.feed(first)
