@@ -1,10 +1,15 @@
-"""The gateway's speed beside its peers, and its memory over a long run. Linux only; everything stays on loopback.
+"""The gateway's speed beside its peers, or its memory over a long run. Linux only; everything stays on loopback.
 
-    python benchmarks/gateway.py speed [--portkey DIR/build/start-server.js] [--litellm VENV/bin/litellm]
-    python benchmarks/gateway.py soak [--calls 500000]
+    python -m benchmarks.gateway [--peers DIR]     or set $PACELINE_PEERS
+    python -m benchmarks.gateway --soak 500000
 
-Install the peers outside the project. Each gateway gets one core, and the upstream and the callers share another.
-Paceline runs as a user starts it: pacing against declared limits and response headers, on the default SQLite ledger.
+The peers are installed outside the project, and one that is missing is left out:
+
+    npm install --prefix DIR/portkey --ignore-scripts @portkey-ai/gateway
+    python -m venv DIR/litellm && DIR/litellm/bin/pip install 'litellm[proxy]'
+
+Each gateway gets one core, and the upstream and the callers share another. Paceline runs as a user starts it: pacing
+against declared limits and response headers, on the default SQLite ledger. The peers only forward.
 """
 
 import argparse
@@ -22,13 +27,16 @@ import time
 import urllib.request
 from collections import Counter
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import uvloop
 
-CALLERS = 64
+CALLERS, ROUNDS, SECONDS = 64, 3, 3
+PEERS = {"portkey": "portkey/node_modules/@portkey-ai/gateway/build/start-server.js", "litellm": "litellm/bin/litellm"}
 LIMITS = ["100M requests/min", "10B tokens/min", f"{CALLERS} concurrent"]
 CALL = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Say a word. " * 70}], "max_tokens": 64}
+LONG_CALL = CALL | {"messages": [{"role": "user", "content": "Say a word. " * 33_333}]}
 USAGE = {"prompt_tokens": 217, "completion_tokens": 50, "total_tokens": 267}
 CHOICE = {"index": 0, "message": {"role": "assistant", "content": "word " * 50}, "finish_reason": "stop"}
 ANSWER = {"id": "c", "object": "chat.completion", "created": 1, "model": "m", "choices": [CHOICE], "usage": USAGE}
@@ -93,13 +101,14 @@ async def run_upstream(port):
 class Caller:
     """One connection, spoken by hand: a real client would cost more than the gateway does."""
 
-    def __init__(self, port, headers=""):
+    def __init__(self, port, headers="", call=CALL):
         self.port, self.writer, self.requests = port, None, {}
         for kind in KINDS:
-            body = json.dumps(CALL | ({"stream": True} if KINDS[kind][1].startswith(STREAM_HEAD) else {}))
+            body = json.dumps(call | ({"stream": True} if KINDS[kind][1].startswith(STREAM_HEAD) else {}))
             self.requests[kind] = (
                 f"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nauthorization: Bearer sk-bench\r\n"
-                f"content-type: application/json\r\nx-kind: {kind}\r\n{headers}content-length: {len(body)}\r\n\r\n{body}"
+                f"content-type: application/json\r\nx-kind: {kind}\r\n{headers}"
+                f"content-length: {len(body)}\r\n\r\n{body}"
             ).encode()
 
     async def call(self, kind="plain"):
@@ -126,7 +135,7 @@ class Caller:
         return outcome
 
 
-async def drive(port, headers, callers, seconds):
+async def drive(port, headers, callers, seconds, call=CALL):
     """How long each call took."""
     times, end = [], time.perf_counter() + seconds
 
@@ -137,7 +146,7 @@ async def drive(port, headers, callers, seconds):
             times.append(time.perf_counter() - began)
         caller.hang_up()
 
-    await asyncio.gather(*(keep_calling(Caller(port, headers)) for _ in range(callers)))
+    await asyncio.gather(*(keep_calling(Caller(port, headers, call)) for _ in range(callers)))
     return times
 
 
@@ -156,7 +165,7 @@ class Bench(ExitStack):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, self.cores[:1])
-        self.upstream_port, _ = self.start([sys.executable, __file__, "upstream", "--port", "PORT"], self.cores[0])
+        self.upstream_port, _ = self.start([sys.executable, __file__, "--upstream", "PORT"], self.cores[0])
         self.base = f"http://127.0.0.1:{self.upstream_port}/v1"
 
     def start(self, command, core=None, **variables):
@@ -180,7 +189,8 @@ class Bench(ExitStack):
 
     def paceline(self, limits=LIMITS):
         options = ["--upstream", self.base, "--port", "PORT", *(f"--limit={limit}" for limit in limits)]
-        return *self.start([sys.executable, "-m", "paceline", "serve", *options]), ""
+        source = str(Path(find_spec("paceline").origin).parents[1])
+        return *self.start([sys.executable, "-m", "paceline", "serve", *options], PYTHONPATH=source), ""
 
     def portkey(self, script):
         (preload := self.folder / "loopback.cjs").write_text(LOOPBACK_ONLY)
@@ -193,43 +203,54 @@ class Bench(ExitStack):
         config = {"model_list": [{"model_name": CALL["model"], "litellm_params": route}]}
         (path := self.folder / "litellm.yaml").write_text(json.dumps(config))
         command = [program, "--config", path, "--host", "127.0.0.1", "--port", "PORT"]
+        quiet = {"LITELLM_TELEMETRY_DISABLED": "true", "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
         local = {f"LITELLM_LOCAL_{name}": "True" for name in LITELLM_DOWNLOADS}
-        return *self.start(command, LITELLM_LOG="ERROR", LITELLM_MODE="PRODUCTION", **local), ""
+        return *self.start(command, **local, **quiet), ""
 
 
-async def speed(bench, options):
+async def added_ms(bench, port, headers, call):
+    """To the median call of a lone caller."""
+    direct = statistics.median(await drive(bench.upstream_port, "", 1, 0.3, call))
+    return (statistics.median(await drive(port, headers, 1, 1, call)) - direct) * 1e3
+
+
+async def speed(bench, peers):
     gateways = {"paceline": bench.paceline()}
-    gateways |= {
-        name: getattr(bench, name)(path) for name in ("portkey", "litellm") if (path := getattr(options, name))
-    }
+    for name, program in PEERS.items():
+        if peers and (peers / program).exists():
+            gateways[name] = getattr(bench, name)(peers.absolute() / program)
+        else:
+            print(f"{name} is not installed, so it is left out. See --help.")
     rounds = {name: [] for name in gateways}
     for port, _, headers in gateways.values():
-        await drive(port, headers, CALLERS, options.seconds)  # warm up
-    for _ in range(options.rounds):  # in turns, so that a noisy spell does not fall on one of them
+        await drive(port, headers, CALLERS, 2 * SECONDS)  # Node's compiler needs this long
+    for _ in range(ROUNDS):  # in turns, so that a noisy spell does not fall on one of them
         for name, (port, process, headers) in gateways.items():
             began, spent = time.perf_counter(), cpu_seconds(process)
-            calls = len(await drive(port, headers, CALLERS, options.seconds))
+            calls = len(await drive(port, headers, CALLERS, SECONDS))
             rate, cost = calls / (time.perf_counter() - began), (cpu_seconds(process) - spent) / calls
-            direct = statistics.median(await drive(bench.upstream_port, "", 1, 0.3))
-            added = statistics.median(await drive(port, headers, 1, 1)) - direct
-            rounds[name].append((rate, cost * 1e3, added * 1e3))
-    for name, (_, process, _) in gateways.items():
-        rate, cost, added = map(statistics.median, zip(*rounds[name], strict=True))
-        figures = {"calls_per_s": round(rate), "cpu_ms_per_call": round(cost, 3), "added_ms": round(added, 3)}
-        print(json.dumps({"gateway": name, **figures, "peak_mb": megabytes(process, "VmHWM")}))
+            added = [await added_ms(bench, port, headers, call) for call in (CALL, LONG_CALL)]
+            rounds[name].append((rate, cost * 1e3, *added))
+    print(f"{'':9}{'calls/s':>9}{'CPU ms':>9}{'added ms':>10}{'at 400 kB':>11}{'peak MB':>9}   Paceline's lead")
+    medians = {name: [*map(statistics.median, zip(*figures, strict=True))] for name, figures in rounds.items()}
+    our_rate, our_cost, *_ = medians["paceline"]
+    for name, (rate, cost, short, long) in medians.items():
+        peak = megabytes(gateways[name][1], "VmHWM")
+        lead = "" if name == "paceline" else f"   {our_rate / rate:.1f}x in calls/s, {cost / our_cost:.1f}x in CPU"
+        print(f"{name:9}{rate:9,.0f}{cost:9.3f}{short:10.2f}{long:11.2f}{peak:9.0f}{lead}")
 
 
-async def soak(bench, options):
+async def soak(bench, calls):
     slots = CALLERS // 2  # so that there is always a line to hang up in, and a leaked slot soon stops everything
     port, process, _ = bench.paceline([*LIMITS[:2], f"{slots} concurrent"])
-    kinds = iter(random.Random(1).choices(list(KINDS), [weight for weight, _, _ in KINDS.values()], k=options.calls))
+    kinds = iter(random.Random(1).choices(list(KINDS), [weight for weight, _, _ in KINDS.values()], k=calls))
     seen, memory, began = Counter(), [], time.perf_counter()
 
     async def keep_calling(caller):
         for kind in kinds:
             outcome = await asyncio.wait_for(caller.call(kind), 60)
             seen[kind if outcome == KINDS[kind][2] else f"WRONG {kind}: {outcome}"] += 1
-            if seen.total() % max(1, options.calls // 10) == 0:
+            if seen.total() % max(1, calls // 10) == 0:
                 memory.append(megabytes(process))
         caller.hang_up()
 
@@ -240,7 +261,7 @@ async def soak(bench, options):
         state = json.load(response)
     free = next(cap["left"] for cap in state["pools"][0]["caps"] if "concurrent" in cap["name"])
     held = {"in_flight": state["in_flight"], "waiting": state["waiting"], "slots": slots - free}
-    figures = {"seconds": round(seconds), "cpu_ms_per_call": round(cpu_seconds(process) / options.calls * 1e3, 3)}
+    figures = {"seconds": round(seconds), "cpu_ms_per_call": round(cpu_seconds(process) / calls * 1e3, 3)}
     figures |= {"mb_at_each_tenth": memory, "peak_mb": megabytes(process, "VmHWM"), "still_held": held}
     print(json.dumps({"calls": seen, **figures, "open_files": len(os.listdir(f"/proc/{process.pid}/fd"))}))
     if any(held.values()) or seen.keys() - KINDS.keys():
@@ -249,13 +270,11 @@ async def soak(bench, options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["speed", "soak", "upstream"])
-    parser.add_argument("--portkey", type=os.path.abspath)
-    parser.add_argument("--litellm", type=os.path.abspath)
-    for name, default in {"seconds": 4, "rounds": 3, "calls": 500_000, "port": 0}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--peers", type=Path, metavar="DIR", default=os.environ.get("PACELINE_PEERS"))
+    parser.add_argument("--soak", type=int, metavar="CALLS")
+    parser.add_argument("--upstream", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.what == "upstream":
-        uvloop.run(run_upstream(options.port))
+    if options.upstream:
+        uvloop.run(run_upstream(options.upstream))
     with Bench() as bench:
-        uvloop.run({"speed": speed, "soak": soak}[options.what](bench, options))
+        uvloop.run(soak(bench, options.soak) if options.soak else speed(bench, options.peers))

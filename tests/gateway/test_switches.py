@@ -53,3 +53,9 @@ def test_spill_to_an_upstream_of_the_file_uses_its_key_and_limits(provider, star
     assert [door.call(headers=own).status, door.call(headers=own).status] == [200, 200]
     assert [door.call("/spare/v1/chat/completions").status, door.call(headers=own).status] == [200, 429]
     assert [seen.headers["authorization"] for seen in spare.requests] == ["Bearer stored"] * 2
+
+
+def test_gateways_with_different_tokens_share_no_answers(sandbox, front):
+    for token in ("one", "two"):
+        front(sandbox, more="[savings]\ncache = 'all'", token=token).call(headers={"x-paceline-token": token})
+    assert sandbox.stats.received == 2

@@ -8,7 +8,7 @@ from urllib.parse import SplitResult
 from paceline.gateway.config import blaming
 from paceline.gateway.routes import split_base
 
-# What each SDK uses when its variable is unset. None: there is no such place, or the SDK falls back on another variable.
+# What each SDK uses when its variable is unset. None: there is no such place, or it falls back on another variable.
 BASE_URLS = {
     "OPENAI_BASE_URL": "https://api.openai.com/v1",
     "OPENAI_API_BASE": None,

@@ -31,7 +31,7 @@ async def run_program(gateway: Gateway, program: Sequence[str], environment: Cal
         except OSError as error:
             print(f"paceline: cannot run {program[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
-        _on_signals(lambda number: (number == signal.SIGINT and _at_terminal()) or child.send_signal(number))
+        _on_signals(lambda number: None if number == signal.SIGINT and _at_terminal() else child.send_signal(number))
         _allow_more_sockets()  # only now, so that the program does not inherit it
         code = await asyncio.to_thread(child.wait)
     return code if code >= 0 else 128 - code

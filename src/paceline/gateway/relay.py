@@ -107,7 +107,7 @@ class Relay:
         self, request: web.BaseRequest, upstream: Upstream, outgoing: Outgoing, call: _Call
     ) -> web.StreamResponse:
         outcome: Outcome = "hung_up"  # unless it gets further
-        response = None
+        response: web.StreamResponse | None = None
         try:
             reply = await upstream.send(outgoing, self._wire)
             try:

@@ -18,6 +18,7 @@ from paceline.quota import SECOND, spell_duration
 SHOWN_POOLS = 50
 SHOWN_LENGTH = 200  # of a name that a caller chose
 
+_WAIT_LONGER = "The wait was longer than the call allowed. Raise its timeout or max_wait, or spend less quota."
 _FILES = {
     "/": ("index.html", "text/html"),
     "/paceline/page.css": ("page.css", "text/css"),
@@ -104,7 +105,7 @@ def _refusal(run: Refused) -> dict[str, Any]:
         "where": run.where[:SHOWN_LENGTH],
         "by": "Refused by the provider" if run.by_provider else "Turned away by the gateway",
         "ago": _spell(max(1, round(time.monotonic() - run.at))),
-        "cure": CURES[run.kind],
+        "cure": CURES[run.kind] if run.by_provider or not run.kind.endswith("_rate") else _WAIT_LONGER,
     }
 
 

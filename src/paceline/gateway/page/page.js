@@ -30,11 +30,13 @@ function capView(cap) {
 }
 
 function poolView(pool) {
+  const unshown = pool.waiting_on && !pool.paused_for && !pool.caps.some((cap) => cap.binds);  // a caller's own limit
   return element(
     "article", "card",
     row(element("h3", "", pool.group || pool.host), element("span", "", `${number(pool.waiting)} in line`)),
     row(quiet(`${pool.upstream} · ${pool.host} · ${pool.account}`), quiet(`${number(pool.in_flight)} in flight`)),
     pool.paused_for && element("p", "note", `Paused for ${pool.paused_for} after a refusal`),
+    unshown && element("p", "note", `Waiting for ${pool.waiting_on}`),
     ...pool.caps.map(capView),
     !pool.caps.length && quiet("No cap is known yet."),
   );
@@ -62,7 +64,7 @@ function draw(state) {
     ["In line", state.waiting],
     ["In flight", state.in_flight],
     ["Answered", state.answered],
-    ["Refused by providers", state.refused],
+    ["Refused upstream", state.refused],
     ["Turned away", state.turned_away],
   ].map(([name, value]) => figure([name, number(value)])));
 
