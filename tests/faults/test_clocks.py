@@ -21,8 +21,8 @@ class Laptop(VirtualClock):
 
     missed = None
 
-    def alarm(self, ring):
-        return super().alarm(lambda: ring() if self.missed is None else self.missed.append(ring))
+    def alarm(self, ring, lane):
+        return super().alarm(lambda: ring() if self.missed is None else self.missed.append(ring), lane)
 
     def close_lid_for(self, seconds):
         self.missed = []

@@ -16,7 +16,7 @@ RENEWAL = 3 * SECOND
 
 class Admission:
     def __init__(
-        self, books: list[Book], caps: tuple[Caps, ...], owner: str, held: Cost, flying: Collection[Ticket], now: int
+        self, books: list[Book], caps: tuple[Caps, ...], now: int, owner: str, held: Cost, flying: Collection[Ticket]
     ) -> None:
         self.books, self.caps, self.owner, self.held, self.now = books, caps, owner, held, now
         self.granted: list[Ticket] = []
@@ -55,7 +55,7 @@ class Admission:
             return found, False
         if any(one.final for one in found):
             return found, True
-        if not self.held.concurrent and not any(lease.held.concurrent for rivals in self._rivals for lease in rivals):
+        if not self.held.concurrent and not any(lease.held.concurrent for lease in self.rivals()):
             found = self.obstacles(ticket, ticket.cost, cautious=False)  # nothing will end and make things clearer
             return found, any(one.outlasts(limit) for one in found)
         hopeful = self.obstacles(ticket, ticket.cost - self._refundable(), cautious=False)
@@ -79,8 +79,10 @@ class Admission:
         if final := next((one for one in own if one.final), None):
             return final, None
         total = ticket.expected(self.books[-1], ahead, ahead.concurrent) + ticket.cost
+        knowledge = self.books[-1].knowledge
+        shown = {gauge.meter.cap: gauge.cap for gauge in knowledge.gauges.values()} if knowledge else {}
         for meter in self.meters():
-            cap = meter.cap
+            cap = shown.get(meter.cap, meter.cap)
             if cap.amount and (ready := meter.ready(self.now, getattr(total, cap.unit))) > self.now:
                 own.append(Obstacle(cap.name, cap.kind, ready, unit=cap.unit))
         if leader and not leader.brief:
@@ -97,6 +99,10 @@ class Admission:
             for meter in self.meters()
         )
 
+    def rivals(self) -> list[Lease]:
+        """The leases of the other lines. A line that shares several books is here once for each."""
+        return [lease for leases in self._rivals for lease in leases]
+
     def meters(self) -> list[Meter]:
         knowledge = self.books[-1].knowledge
         scopes = zip(self.books, self.caps, strict=True)
@@ -109,6 +115,8 @@ class Admission:
         if head and worst and not worst.brief and not worst.outlasts(self.now + STANDSTILL):
             claim, claimed = Claim(self.rank, head.cost + SLOT), self.books[worst.scope]
         for book in self.books:
+            if self.granted:
+                book.changed_at = self.now
             if head is None and not self.held.concurrent:
                 book.leases.pop(self.owner, None)
                 continue

@@ -26,6 +26,8 @@ class Attempt(Ticket):
     price: Price
     stamp: Stamp
     _trying: tuple[str, ...] = ()
+    _priced_by: Knowledge | None = None
+    _advance: tuple[Stamp, Cost] | None = None  # what it drew on and what it left undrawn, until it needs a stamp
     _born = 0  # of the knowledge that `stamp` refers to
 
     def __init__(self, request: Request, acquaintance: Acquaintance, cached_tokens: int = 0) -> None:
@@ -34,7 +36,8 @@ class Attempt(Ticket):
         self.weight = Cost(1, request.characters, 0, request.prompt, request.max_tokens or 0)
 
     def reprice(self, pool: Book, now: int) -> None:
-        self.price = _knowledge(pool, now).price(self.request, self._cached_tokens)
+        self._priced_by = _knowledge(pool, now)
+        self.price = self._priced_by.price(self.request, self._cached_tokens)
         self.cost, self.hold = self.price.cost, self.price.hold + SLOT
 
     def refundable(self) -> Cost:
@@ -60,8 +63,23 @@ class Attempt(Ticket):
         self.stamp = knowledge.sending(self.request, self.price, in_flight, self._trying, now, arrives)
         self._born = knowledge.born
 
+    def draw_on(self, dated: int, advance: Stamp | None, undrawn: Cost) -> None:
+        assert advance and self._priced_by
+        self.dated, self.travels, self._advance, self._born = dated, False, (advance, undrawn), self._priced_by.born
+
+    def teaches(self, readings: list[Reading]) -> bool:
+        """A call that drew on an advance has nothing to add, unless its headers show a cap much nearer than thought."""
+        if not self._advance:
+            return True
+        size = self._advance[0].price.cost
+        return any(one.remaining is not None and one.remaining < 16 * getattr(size, one.unit) for one in readings)
+
+    def cost_of(self, usage: Usage | None) -> Cost:
+        assert self._priced_by
+        return self._priced_by.cost_of(self.request, self.price, usage)
+
     def arrived(self, pool: Book) -> None:
-        if pool.knowledge and pool.knowledge.born == self._born:
+        if pool.knowledge and pool.knowledge.born == self._born and not self._advance:
             self.stamp.at_arrival = pool.knowledge.tally
 
     def redate(self, books: list[Book], was: int, arrives: int, now: int) -> None:
@@ -82,6 +100,7 @@ class Attempt(Ticket):
 
     def shift(self, by: int) -> None:
         super().shift(by)
+        self._take_stamp()
         self.stamp.shift(by)
         self._born += by
 
@@ -109,7 +128,7 @@ class Attempt(Ticket):
 
     def end(self, books: list[Book], now: int, *, ran: bool, counted: bool = False, usage: Usage | None = None) -> None:
         """A call that `ran`, or may have, is charged in full. One that was only `counted` costs a request."""
-        actual = self._own_knowledge(books, now).ended(self.request, self.stamp, usage, ran, now)
+        actual = self._own_knowledge(books, now).ended(self.request, self.stamp, usage, ran)
         self.settle(books, ONE_REQUEST if counted and not ran else actual, now)
 
     def become(self, books: list[Book], now: int, request: Request, reserved: Cost) -> None:
@@ -124,9 +143,15 @@ class Attempt(Ticket):
     def _own_knowledge(self, books: list[Book], now: int) -> Knowledge:
         """If the pool was forgotten or moved while this call flew, the call enters the new one as it lands."""
         knowledge = _knowledge(books[-1], now)
+        self._take_stamp()
         if knowledge.born != self._born or knowledge.tally.charged.requests < self.stamp.at_sending.charged.requests:
             self.stamp, self._born = knowledge.sending(self.request, self.price, 1, (), now, now), knowledge.born
         return knowledge
+
+    def _take_stamp(self) -> None:
+        if self._advance:
+            (advance, undrawn), self._advance = self._advance, None
+            self.stamp = advance.part(self.price, undrawn)
 
 
 def _knowledge(pool: Book, now: int) -> Knowledge:

@@ -100,7 +100,8 @@ class Call:
         attempt.deadline, attempt.standstill = self._deadline, self._standstill
         joined = gate.clock.steady()
         try:
-            await gate.wait_turn(attempt)
+            if not gate.join(attempt):
+                await gate.wait_turn(attempt)
         finally:
             self._queued += gate.clock.steady() - joined
             self._queued_on = attempt.waited_on or self._queued_on
@@ -143,6 +144,10 @@ class Call:
     def _report(self, attempt: Attempt, reply: Reply, usage: Usage | None, refusal: Refusal | None, ends: bool) -> None:
         pool, gate, request, status = self._pool, self._gate, self._request, reply.status
         readings = read_limits(request.provider, reply.headers, gate.clock.now())
+        if status < 300 and not refusal and not attempt.teaches(readings):
+            if ends:
+                gate.settle(attempt, attempt.cost_of(usage), ends=True)
+            return
         assumed = () if pool.answered or status >= 400 else assumed_caps(request.provider, request.model, readings)
         pool.answered, pool.refused = pool.answered or status < 400, pool.refused or refusal is not None
         ran = status not in _SURELY_UNRUN if refusal and status >= 500 else not refusal and not 300 <= status < 500
@@ -154,7 +159,7 @@ class Call:
             if ends:
                 attempt.end(books, now, ran=ran, counted=counted, usage=usage)
 
-        terms = gate.terms
+        terms = gate.clerk.terms
         unnamed = isinstance(terms, PoolTerms) and terms.account.startswith(FROM_KEY)
         gate.report(attempt, note, ends=ends, account=(unnamed and named_account(reply.headers)) or "")
 

@@ -1,5 +1,8 @@
 """Real time: what time it is, and how to be woken later."""
 
+import heapq
+import itertools
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -20,20 +23,49 @@ else:  # unlike `time.monotonic`, these two keep counting while the machine slee
     _steady = partial(time.clock_gettime_ns, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
-class Alarm:
-    """Calls `ring` on a thread of its own, which lives only while the alarm is in use."""
+class Schedule:
+    """Alarms, in the order in which they are due on the steady clock."""
 
-    def __init__(self, ring: Callable[[], None], steady: Callable[[], int]) -> None:
-        self._ring, self._steady = ring, steady
-        self._due = NEVER
-        self._requests: SimpleQueue[int] = SimpleQueue()
-        self._running = Lock()
+    def __init__(self) -> None:
+        self._entries: list[tuple[int, int, Alarm]] = []
+        self._order = itertools.count()
+
+    def add(self, alarm: "Alarm", due: int) -> None:
+        if due < alarm.due:
+            alarm.due = due
+            heapq.heappush(self._entries, (due, next(self._order), alarm))
+
+    def next_due(self) -> int:
+        while self._entries and self._entries[0][0] != self._entries[0][2].due:  # it was moved up
+            heapq.heappop(self._entries)
+        return self._entries[0][0] if self._entries else NEVER
+
+    def ring_next(self) -> None:
+        alarm = heapq.heappop(self._entries)[2]
+        alarm.due = NEVER
+        alarm.ring()
+
+
+class Alarm:
+    def __init__(self, ring: Callable[[], None], add: Callable[["Alarm", int], None]) -> None:
+        self.ring, self.due, self._add = ring, NEVER, add
 
     def ring_by(self, due: int) -> None:
         """Ring at `due` on the steady clock, or sooner. Whoever is rung asks again for the time that it still needs."""
-        if due < self._due:
-            self._requests.put(due)
-            self._start()
+        if due < self.due:
+            self._add(self, due)
+
+
+class _Ringer:
+    """Rings alarms on a thread of its own, which lives only while some are set. A finalizer may set one."""
+
+    def __init__(self, steady: Callable[[], int]) -> None:
+        self._steady, self._schedule, self._running = steady, Schedule(), Lock()
+        self._requests: SimpleQueue[tuple[Alarm, int]] = SimpleQueue()
+
+    def add(self, alarm: Alarm, due: int) -> None:
+        self._requests.put((alarm, due))
+        self._start()
 
     def _start(self) -> None:
         if self._running.acquire(blocking=False):
@@ -43,20 +75,20 @@ class Alarm:
                 self._running.release()
 
     def _run(self) -> None:
+        schedule = self._schedule
         try:
             while True:
-                delay = self._due - self._steady()
+                due = schedule.next_due()
+                if (delay := due - self._steady()) <= 0:
+                    schedule.ring_next()
                 try:
-                    self._due = min(self._due, self._requests.get(timeout=min(max(delay, 0), _NAP) / SECOND))
+                    schedule.add(*self._requests.get(timeout=min(max(delay, 0), _NAP) / SECOND))
                 except Empty:
-                    if self._due == NEVER:
+                    if due == NEVER:
                         return
-                    if self._due <= self._steady():
-                        self._due = NEVER
-                        self._ring()
         finally:
             self._running.release()
-            if not self._requests.empty():
+            if not self._requests.empty() or schedule.next_due() != NEVER:
                 self._start()
 
 
@@ -68,9 +100,12 @@ class Clock:
     def __init__(self) -> None:
         self.now: Callable[[], int] = time.time_ns
         self.steady: Callable[[], int] = _steady
+        self._ringers: dict[tuple[int, str], _Ringer] = {}
 
-    def alarm(self, ring: Callable[[], None]) -> Alarm:
-        return Alarm(ring, self.steady)
+    def alarm(self, ring: Callable[[], None], lane: str) -> Alarm:
+        """Alarms of one `lane` share a thread, so one that is slow to ring holds up no other lane."""
+        key = os.getpid(), lane  # a child of `fork` has none of its parent's threads
+        return Alarm(ring, self._ringers.setdefault(key, _Ringer(self.steady)).add)
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -31,6 +31,7 @@ class Caller(Struct, frozen=True):
 
     name: str
     limits: tuple[str, ...] = ()
+    token_digest: bytes = b""  # tells apart callers of one name at different gateways
 
 
 class Outgoing(Struct):

@@ -2,11 +2,13 @@
 
 import gc
 
+from msgspec.structs import astuple
+
 from paceline.governor.book import Book
+from paceline.governor.clerk import Note
 from paceline.governor.clock import Clock
-from paceline.governor.round import Note
-from paceline.governor.ticket import Ticket
-from paceline.quota import MINUTE, NOTHING, SECOND
+from paceline.governor.ticket import SLOT, Ticket
+from paceline.quota import MINUTE, NOTHING, SECOND, Cost
 
 UNREAD_STREAM = 5 * MINUTE  # a stream that nobody has read for this long gives up its slot to those who wait
 
@@ -15,20 +17,28 @@ class Flights:
     def __init__(self, clock: Clock) -> None:
         self.tickets: set[Ticket] = set()
         self.travelling: dict[Ticket, None] = {}  # those that may not have reached the provider, oldest first
-        self.held = NOTHING
+        self._beyond_slots = NOTHING
         self._clock, self._swept_at = clock, 0
+
+    @property
+    def held(self) -> Cost:
+        return Cost(*astuple(self._beyond_slots)[:-1], len(self.tickets))
 
     def take_off(self, ticket: Ticket) -> None:
         self.tickets.add(ticket)
-        self.held += ticket.hold
+        if ticket.hold is not SLOT:
+            self._beyond_slots += ticket.hold
         if ticket.travels:
             self.travelling[ticket] = None
         ticket.state = "granted"
+        if ticket.signal:
+            ticket.signal.set()
 
     def land(self, ticket: Ticket) -> None:
         self.tickets.remove(ticket)
         self.travelling.pop(ticket, None)
-        self.held -= ticket.hold
+        if ticket.hold is not SLOT:
+            self._beyond_slots -= ticket.hold
         ticket.state = "done"
 
     def is_late(self, ticket: Ticket, now: int) -> bool:

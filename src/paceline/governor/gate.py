@@ -7,28 +7,29 @@ others go on without waiting for a lock. One alarm wakes the gate when its head 
 import atexit
 import logging
 import os
+import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from copy import copy
 from functools import partial
-from operator import is_not
-from threading import Lock
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from paceline.errors import StoreError
 from paceline.governor.admission import RENEWAL, Admission
+from paceline.governor.advance import Advance, Demand, take_advance
 from paceline.governor.book import Book
+from paceline.governor.clerk import Clerk, Note
 from paceline.governor.clock import NEVER, REAL_TIME, Clock
 from paceline.governor.flights import Flights
 from paceline.governor.line import Line
 from paceline.governor.notices import Notices
-from paceline.governor.round import Note, Round
+from paceline.governor.round import Round
 from paceline.governor.signal import Signal
 from paceline.governor.terms import Caps, Terms, parts_of
 from paceline.governor.ticket import Ticket
-from paceline.governor.timeline import Timeline
-from paceline.quota import MILLISECOND, MINUTE, SECOND
+from paceline.quota import MILLISECOND, NOTHING, SECOND, Cost
 from paceline.stores import Store, StoreBusyError
 
 Result = TypeVar("Result")
@@ -43,33 +44,40 @@ _GATES: WeakValueDictionary[str, "Gate"] = WeakValueDictionary()
 
 class Gate:
     def __init__(self, store: Store[Book], terms: Terms, clock: Clock) -> None:
-        self.store, self.terms, self.clock = store, terms, clock
-        self._start_afresh()
+        self.store, self.clock = store, clock
+        self._start_afresh(terms)
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self, terms: Terms) -> None:
         self.owner = os.urandom(8).hex()  # not the process id, which containers reuse
-        self.line, self.flights = Line(), Flights(self.clock)
+        self.line, self.flights, self.clerk = Line(), Flights(self.clock), Clerk(self.store, terms, self.clock)
         self.head: Ticket | None = None
         self.head_since = 0
         self.waiting_on = ""
         self._inbox: deque[Callable[[], object]] = deque()
-        self._notes: list[Note] = []
         self._newcomers: list[Ticket] = []
         self._overdue: set[Ticket] = set()
-        self._lock, self._due, self._busy_since = Lock(), False, 0
-        self._alarm, self._timeline, self._notices = self.clock.alarm(self._ring), Timeline(self.clock), Notices()
-        self._adopted: tuple[list[Book], tuple[Caps, ...], int] = [], (), 0
-        self._destination = ""
+        self._advance: Advance | None = None
+        self._demand = Demand(self.clock.guard // 3)
+        self._lock, self._due, self._busy_since = threading.Lock(), False, 0
+        self._alarm, self._notices = self.clock.alarm(self._ring, str(self.store)), Notices()
         _GATES[self.owner] = self
 
     @property
     def name(self) -> str:
-        return "/".join(parts_of(self.terms.keys[-1]))
+        return "/".join(parts_of(self.clerk.terms.keys[-1]))
+
+    def join(self, ticket: Ticket) -> bool:
+        """Whether the ticket was granted at once. If not, `wait_turn` must follow."""
+        try:
+            self._post(partial(self._join, ticket), ticket.blocking)
+        except BaseException:
+            self._post(partial(self._cancel, ticket), ticket.blocking)
+            raise
+        return ticket.state == "granted"
 
     async def wait_turn(self, ticket: Ticket) -> None:
         """Return once the ticket is granted, or raise why it is not. A blocking ticket never suspends."""
         try:
-            self._post(partial(self._join, ticket), ticket.blocking)
             while ticket.state == "waiting":
                 signal = ticket.signal = Signal()
                 if ticket.news and ticket.on_wait:
@@ -84,13 +92,17 @@ class Gate:
         if ticket.failure:
             raise ticket.failure
 
-    def report(self, ticket: Ticket, note: Note | None, *, ends: bool = False, account: str = "") -> None:
+    def settle(self, ticket: Ticket, actual: Cost | None, *, ends: bool) -> None:
+        """Say what a call cost, if that has changed, when it has nothing else to tell."""
+        self._post(partial(self._settle, ticket, actual, ends), ticket.blocking)
+
+    def report(self, ticket: Ticket, note: Note, *, ends: bool = False, account: str = "") -> None:
         """Record something about a call in flight. After its end, reports are ignored."""
         self._post(partial(self._take_report, ticket, note, ends, account), ticket.blocking)
 
     def amend(self, ticket: Ticket, note: Note) -> None:
         """Record something about a call that has yet to leave."""
-        self._post(lambda: self._notes.append(note), ticket.blocking)
+        self._post(lambda: self.clerk.notes.append(note), ticket.blocking)
 
     def abandon(self, ticket: Ticket, note: Note | None) -> None:
         """End a call from a finalizer, which may have interrupted anything and so must not touch the store."""
@@ -100,45 +112,53 @@ class Gate:
     def departed(self, ticket: Ticket) -> None:
         """The call has really left. If that took long, its charge must start to clear later."""
         ticket.unsent = False
-        if self.flights.is_late(ticket, self.clock.now() + self.store.skew):
+        if self.flights.is_late(ticket, self.clerk.now()):
             self._post(partial(self._redate, ticket, self.clock.guard), ticket.blocking)
 
     def look(self, question: Callable[[Admission], Result]) -> Result:
         """Ask something of the books as they are, without joining the line."""
+        return self.clerk.look(
+            lambda *seen: question(Admission(*seen, self.owner, self.flights.held, ())), _ON_A_THREAD
+        )
 
-        def ask(books: list[Book]) -> Result:
-            now, caps = self.clock.now() + self.store.skew, self.terms.caps(books)
-            for book, obeyed in zip(books, caps, strict=True):
-                book.adopt(obeyed, now)
-            return question(Admission(books, caps, self.owner, self.flights.held, (), now))
-
-        return self.store.update(self.terms.keys, ask, _ON_A_THREAD)
+    def square_up(self) -> None:
+        """Give back what was paid ahead and record all that is pending, so that the books show what has been spent."""
+        if self._lock.acquire(timeout=1):
+            pending = self._advance or self._inbox or self.clerk.notes or self.clerk.owed
+            self._close_advance()
+            self._lock.release()
+            if pending or self._due:
+                self._turn(1)
 
     def _post(self, errand: Callable[[], object], blocking: bool) -> None:
         self._inbox.append(errand)
-        if blocking or not self.store.remote:
-            self._turn(_ON_A_THREAD if blocking else _ON_A_LOOP)
-        else:
-            self._alarm.ring_by(0)
+        self._turn(_ON_A_THREAD if blocking else None if self.store.remote else _ON_A_LOOP)
 
     def _ring(self) -> None:
         for ticket in self.flights.deserted(needed=bool(self.line)):
             self.abandon(ticket, None)
+        if (advance := self._advance) and advance.until > self.clock.steady():
+            self._alarm.ring_by(advance.until)
         self._turn(_ON_A_THREAD)
 
-    def _turn(self, patience: float) -> None:
+    def _turn(self, patience: float | None) -> None:
+        """With no `patience`, a transaction is left to the alarm's thread."""
         self._due = True
-        while self._due and self._lock.acquire(blocking=False):
+        while self._due and self._lock.acquire(False):
             try:
                 self._due = False
+                if self._advance and self._advance.until <= self.clock.steady():
+                    self._close_advance()
                 while self._inbox:
                     self._inbox.popleft()()
-                self._transact(patience)
+                if self._advance and not self.clerk.notes:
+                    continue
+                self._alarm.ring_by(0) if patience is None else self._transact(patience)
             except StoreBusyError as error:
                 self._wait_for_store(error)
             except Exception as error:
                 log.error("%s", error, exc_info=not isinstance(error, StoreError))
-                self._notes.clear()  # they may have been recorded, and must not be twice
+                self.clerk.notes, self.clerk.owed = [], {}  # they may have been recorded, and must not be twice
                 self._fail_all(error)
                 self._alarm.ring_by(self.clock.steady() + RENEWAL if self.flights.tickets else NEVER)
             except BaseException:
@@ -149,29 +169,44 @@ class Gate:
             self._notices.flush()
 
     def _join(self, ticket: Ticket) -> None:
-        self.line.add(ticket)
-        self._newcomers.append(ticket)
+        if self._advance and self._advance.admit(ticket, len(self.flights.tickets)):
+            self.flights.take_off(ticket)
+        else:
+            self._close_advance()
+            self.line.add(ticket)
+            self._newcomers.append(ticket)
+
+    def _close_advance(self) -> None:
+        if advance := self._advance:
+            self._advance = None
+            self.clerk.owe(NOTHING - advance.left, advance.dated)
+            self._demand.add(advance.drawn(), self.clock.steady())
 
     def _cancel(self, ticket: Ticket) -> None:
-        if ticket.state == "waiting":
+        if ticket in self.line:
             self._dismiss(ticket, None)
         else:
             self._take_report(ticket, ticket.withdraw, True, "")
 
-    def _take_report(self, ticket: Ticket, note: Note | None, ends: bool, account: str) -> None:
+    def _settle(self, ticket: Ticket, actual: Cost | None, ends: bool) -> None:
         if ticket in self.flights.tickets:
-            self._destination = account or self._destination
-            if ticket.travels and ticket in self.flights.travelling:
-                self._redate(ticket, 0)
-            if note:
-                self._notes.append(note)
+            if actual or not self._advance:
+                self.clerk.owe(actual - ticket.cost if actual else NOTHING, ticket.dated)
             if ends:
                 self.flights.land(ticket)
-                self._notes.append(lambda books, now: None)
+
+    def _take_report(self, ticket: Ticket, note: Note | None, ends: bool, account: str) -> None:
+        if ticket in self.flights.tickets:
+            self.clerk.destination = account or self.clerk.destination
+            if ticket in self.flights.travelling:
+                self._redate(ticket, 0)
+            if note:
+                self.clerk.notes.append(note)
+            self._settle(ticket, None, ends)
 
     def _redate(self, ticket: Ticket, journey: int) -> None:
         if ticket in self.flights.tickets:
-            self._notes += self.flights.redate(ticket, self.clock.now() + self.store.skew, journey)
+            self.clerk.notes += self.flights.redate(ticket, self.clerk.now(), journey)
 
     def _dismiss(self, ticket: Ticket, failure: BaseException | None) -> None:
         ticket.failure, ticket.state = failure, "done"
@@ -193,73 +228,44 @@ class Gate:
         elif steady - self._busy_since > SECOND:
             for ticket in list(self._overdue):
                 self._dismiss(ticket, copy(error))
-        if self.line or self._notes or self.flights.tickets:
+        if self.line or self.clerk.notes or self.clerk.owed or self.flights.tickets:
             self._alarm.ring_by(steady + min(MILLISECOND + (steady - (self._busy_since or steady)) // 4, SECOND // 4))
         else:
             self._busy_since = 0
 
     def _transact(self, patience: float) -> None:
-        steady = self.clock.steady()
+        steady, interrupted = self.clock.steady(), self._advance is not None
+        self._close_advance()
         if self.line.next_deadline() <= steady:
             self._overdue.update(self.line.pop_overdue(steady))
-        if jump := self._timeline.jump(self.store.skew):
+        if jump := self.clerk.clock_jump():
             self.flights.shift(jump)
-        self._notes += self.flights.due(self.clock.now() + self.store.skew)
-        while True:
-            if self._destination:
-                self._move(patience)
-            outcome = self.store.update(self.terms.keys, self._decide, patience)
-            if isinstance(outcome, Round):
-                return self._carry_out(outcome)
-            self._destination = outcome
+        self.clerk.notes += self.flights.due(self.clerk.now())
+        reported = bool(self.clerk.notes or self.clerk.owed)
+        outcome, self._advance = self.clerk.transact(partial(self._decide, interrupted), patience)
+        self._carry_out(outcome, reported)
 
-    def _move(self, patience: float) -> None:
-        """A key has turned out to belong to a named account: what was spent under it goes there."""
-        old, new = self.terms.keys, self.terms.moved(self._destination)
-        pairs = [(was, key) for was, key in zip(old, new.keys, strict=True) if was != key]
-
-        def move(books: list[Book]) -> None:
-            for was, book in zip(books[::2], books[1::2], strict=True):
-                book.absorb(was, self.clock.now() + self.store.skew)
-            books[0].moved_to = self._destination
-
-        if pairs:
-            self.store.update(sum(pairs, ()), move, patience)
-        self.terms, self._destination = new, ""
-
-    def _decide(self, books: list[Book]) -> Round | str:
-        if books[0].moved_to:
-            return books[0].moved_to
-        now = self.clock.now() + self.store.skew
-        self._timeline.align(books, now)
-        for note in self._notes:
-            note(books, now)
-        caps = self.terms.caps(books)
-        known_books, known_caps, until = self._adopted
-        if caps is not known_caps or not until - MINUTE <= now < until or any(map(is_not, books, known_books)):
-            for book, obeyed in zip(books, caps, strict=True):
-                book.adopt(obeyed, now)
-            self._adopted = books, caps, now + MINUTE
-        admission = Admission(books, caps, self.owner, self.flights.held, self.flights.tickets, now)
-        outcome = Round(self, admission, self.clock.steady())
+    def _decide(
+        self, interrupted: bool, books: list[Book], caps: tuple[Caps, ...], now: int
+    ) -> tuple[Round, Advance | None]:
+        admission = Admission(books, caps, now, self.owner, self.flights.held, self.flights.tickets)
+        outcome, advance = Round(self, admission, steady := self.clock.steady()), None
         if self.line:
             outcome.serve(self._overdue, self._newcomers)
+        if (admission.granted or interrupted) and not outcome.head:
+            advance = take_advance(admission, self._demand, self.clock.guard, steady)
         admission.sign(outcome.head, outcome.worst, lasting=not self.store.shared)
-        if self._notes or admission.granted:
-            for book in books:
-                book.changed_at = now
-        return outcome
+        return outcome, advance
 
-    def _carry_out(self, outcome: Round) -> None:
-        admission = outcome.admission
-        changed = bool(self._notes or admission.granted or outcome.head is not self.head)
-        self._notes, self._busy_since = [], 0
-        self._timeline.aligned(self.store.skew)
+    def _carry_out(self, outcome: Round, reported: bool) -> None:
+        admission, steady = outcome.admission, self.clock.steady()
+        changed = bool(reported or admission.granted or outcome.head is not self.head)
+        self._busy_since = 0
         self.head, self.head_since = outcome.head, outcome.head_since
         for ticket in admission.granted:
-            self.flights.take_off(ticket)
             self.line.remove(ticket)
-            ticket.wake()
+            self.flights.take_off(ticket)
+            self._demand.count(ticket, len(self.flights.tickets), steady)
         for ticket, failure in outcome.failed.items():
             self._dismiss(ticket, failure)
         self._overdue.clear()
@@ -290,19 +296,18 @@ class Gate:
                 delay = min(delay, _POLL_FOR_AN_END if outcome.needs_an_end else _POLL_FOR_A_REFUND)
             elif self.store.shared or (outcome.needs_an_end and self.clock is REAL_TIME):
                 delay = min(delay, _POLL_FOR_NEWS)
+        elif self._advance:
+            return self._alarm.ring_by(self._advance.until)
         elif self.flights.tickets and self.store.shared:
             delay = RENEWAL
         if delay < NEVER // 2 or self.line:
             due = self.clock.steady() + delay if delay < NEVER // 2 else NEVER
             self._alarm.ring_by(min(due, self.line.next_deadline()))
 
-    def _close(self) -> None:
-        """At exit, record what is pending and give the slots back, so that the next process need not wait for them."""
-        if self.store.shared and self._lock.acquire(timeout=1):
-            self._inbox.extend(partial(self._take_report, one, None, True, "") for one in self.flights.tickets)
-            self._lock.release()
-            if self._inbox or self._notes:
-                self._turn(1)
+    def close(self) -> None:
+        """At exit, give the slots back, so that the next process need not wait for them."""
+        self._inbox.extend(partial(self._settle, one, None, True) for one in list(self.flights.tickets))
+        self.square_up()
 
 
 def _after_fork() -> None:
@@ -310,14 +315,24 @@ def _after_fork() -> None:
     gates = list(_GATES.values())
     _GATES.clear()
     for gate in gates:
-        gate._start_afresh()
+        gate._start_afresh(gate.clerk.terms)
+        if not gate.store.shared:  # the books are copies, in which the parent's leases would last for ever
+            gate.store.update(gate.clerk.terms.keys, lambda books: [book.leases.clear() for book in books], 1)
+
+
+def square_up_all() -> None:
+    for gate in list(_GATES.values()):
+        gate.square_up()
 
 
 @atexit.register
 def _close_all() -> None:
     for gate in list(_GATES.values()):
-        gate._close()
+        if gate.store.shared:
+            gate.close()
 
 
+with suppress(AttributeError, RuntimeError):  # a `multiprocessing` worker skips `atexit`, but not this
+    threading._register_atexit(square_up_all)  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

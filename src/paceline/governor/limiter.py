@@ -11,7 +11,7 @@ from paceline.governor.clock import NEVER, REAL_TIME, Clock
 from paceline.governor.exchange import Wait, run_blocking
 from paceline.governor.gate import Gate
 from paceline.governor.terms import Terms, key_of
-from paceline.governor.ticket import Ticket, span_of
+from paceline.governor.ticket import Ticket, listener, span_of
 from paceline.quota import Cap, Cost, parse_limits
 from paceline.quota.grammar import MAX_AMOUNT
 from paceline.stores import MemoryStore, open_store
@@ -39,7 +39,9 @@ class Limiter:
             raise InputError(f"A Limiter knows no models, so it cannot keep '{scoped}'. Make one for each model.")
         if store is not None and not name:
             raise InputError("A Limiter in a store needs a name to be found by: Limiter(..., name='emails').")
-        self._span, self._on_wait = span_of(max_wait), on_wait
+        if name is not None and not (isinstance(name, str) and len(name) <= 200):
+            raise InputError("A Limiter's name is text, of up to 200 characters.")
+        self._span, self._on_wait = span_of(max_wait), listener(on_wait)
         place = open_store(store, Book) if name else MemoryStore(Book)
         self._gate = Gate(place, Terms(key_of("limiter", name) if name else "the limiter", caps), clock)
 
@@ -65,7 +67,7 @@ class Limiter:
                 raise InputError(f"priority is a whole number, not {priority!r:.100}.")
             ticket.priority = priority
         if on_wait or self._on_wait:
-            ticket.on_wait = on_wait or self._on_wait
+            ticket.on_wait = listener(on_wait) or self._on_wait
         return Permit(self._gate, ticket, self._span if max_wait is None else span_of(max_wait))
 
     def try_acquire(
@@ -91,25 +93,25 @@ class Limiter:
 class Permit:
     """The right to do one piece of work. It holds a slot until it is released, which leaving the `with` block does."""
 
-    __slots__ = ("_actual", "_asked", "_gate", "_span", "_ticket")
+    __slots__ = ("_asked", "_gate", "_settled", "_span", "_ticket")
 
     def __init__(self, gate: Gate, ticket: Ticket, span: int | None) -> None:
         self._gate, self._ticket, self._span = gate, ticket, span
-        self._asked = False
-        self._actual: Cost | None = None
+        self._asked = self._settled = False
 
     def settle(self, tokens: int = 0, *, input_tokens: int = 0, output_tokens: int = 0, cached_tokens: int = 0) -> None:
         """Replace the tokens that were reserved with those really used. The slot is held until the block ends."""
         ticket = self._ticket
-        if ticket.state != "granted" or self._actual:
+        if ticket.state != "granted" or self._settled:
             raise InputError("A permit is settled once, while it is held: inside its `with` block.")
-        self._actual = _cost(ticket.cost.requests, tokens, input_tokens, output_tokens, cached_tokens)
-        self._gate.report(ticket, self._record)
+        actual = _cost(ticket.cost.requests, tokens, input_tokens, output_tokens, cached_tokens)
+        self._settled = True
+        self._gate.settle(ticket, actual, ends=False)
 
     def release(self) -> None:
         """Free the slot. Unless it was settled, what was reserved stays spent."""
-        if self._ticket.state == "granted":
-            self._gate.report(self._ticket, None, ends=True)
+        if (ticket := self._ticket).state == "granted":
+            self._gate.settle(ticket, None, ends=True)
 
     def __enter__(self) -> Self:
         if self._ask():
@@ -135,7 +137,7 @@ class Permit:
             warnings.warn("Limiter.acquire() limits nothing outside `with` or `async with`", RuntimeWarning, 2)
 
     def _ask(self) -> bool:
-        """Start the wait, unless the permit is already held."""
+        """Join the line, unless the permit is already held. True if there is a wait."""
         ticket = self._ticket
         if self._asked:
             if ticket.state != "granted":
@@ -144,11 +146,7 @@ class Permit:
         self._asked = True
         if self._span is not None:
             ticket.deadline, ticket.standstill = min(NEVER, self._gate.clock.steady() + self._span), NEVER
-        return True
-
-    def _record(self, books: list[Book], now: int) -> None:
-        assert self._actual
-        self._ticket.settle(books, self._actual, now)
+        return not self._gate.join(ticket)
 
 
 def _cost(requests: int, tokens: int, input_tokens: int, output_tokens: int, cached_tokens: int) -> Cost:

@@ -26,6 +26,10 @@ class Line:
     def __len__(self) -> int:
         return self._length
 
+    def __contains__(self, ticket: Ticket) -> bool:
+        lane = self._lanes.get((ticket.priority, ticket.retry))
+        return lane is not None and ticket in lane.tickets
+
     def __iter__(self) -> Iterator[Ticket]:
         for rank in sorted(self._lanes, reverse=True):
             yield from self._lanes[rank].tickets

@@ -44,10 +44,15 @@ class Metered(Reply):
             self._gate.abandon(self._attempt, self._last_note())
 
     def _end(self) -> None:
-        if not self._ended:
-            self._gate.report(self._attempt, self._last_note(), ends=True)
-            if self.refusal:
-                self._refused(self)
+        if self._ended:
+            return
+        attempt, note = self._attempt, self._last_note()
+        if self.refusal or attempt.teaches([]):
+            self._gate.report(attempt, note, ends=True)
+        else:
+            self._gate.settle(attempt, attempt.cost_of(self.usage), ends=True)
+        if self.refusal:
+            self._refused(self)
 
     def _last_note(self) -> Callable[[list[Book], int], None]:
         self._ended = True

@@ -15,12 +15,12 @@ from paceline.governor.exchange import Outgoing, Reply, Wait, Wire
 from paceline.governor.gate import Gate
 from paceline.governor.status import PoolStatus, status_of
 from paceline.governor.terms import PoolTerms
-from paceline.governor.ticket import span_of
+from paceline.governor.ticket import listener, span_of
 from paceline.learning.obstacle import STANDSTILL
 from paceline.profiles_file import find_profile
 from paceline.providers import read_request
 from paceline.providers.model import Request
-from paceline.quota import NOTHING, Cap, parse_limits
+from paceline.quota import NOTHING, Cap, Cost, parse_limits
 from paceline.stores import open_store
 
 PRIORITY_HEADER, MAX_WAIT_HEADER = "x-paceline-priority", "x-paceline-max-wait"
@@ -46,13 +46,11 @@ class Pacer:
             raise InputError(f"share is the part of each limit to use, above 0 and up to 1, not {share!r:.100}.")
         if account is not None and not (isinstance(account, str) and 0 < len(account) <= 200):
             raise InputError("account is a name of your choosing, of up to 200 characters.")
-        if on_wait is not None and not callable(on_wait):
-            raise InputError("on_wait is a function that takes a Wait.")
         published = find_profile(profile) if profile else None
         self._limits = parse_limits(limits) + (published.caps if published else ())
         self._metering = published.metering if published else None
         self.clock, self.max_wait, self._span = clock or REAL_TIME, max_wait, span_of(max_wait)
-        self._share, self._account, self._on_wait, self._on_refusal = share, account, on_wait, on_refusal
+        self._share, self.account, self._on_wait, self._on_refusal = share, account, listener(on_wait), on_refusal
         self._where, self._store = store, open_store(store, Book)
         self._named_models = {cap.model.lower() for cap in self._limits}
         self._pools: dict[tuple[object, ...], Pool] = {}
@@ -62,7 +60,7 @@ class Pacer:
         """The whole life of a call. One that is given up comes back as a reply too, with its `failure`."""
         request = self._describe(outgoing)
         try:
-            outgoing = _without_own_headers(outgoing)
+            outgoing = without_own_headers(outgoing)
             asked = span_of(outgoing.max_wait)
         except InputError as error:
             return own_reply(request, error, status=400)
@@ -75,14 +73,18 @@ class Pacer:
         standstill = STANDSTILL if self._span is None else NEVER
         return await Call(self._pool(request, outgoing), outgoing, request, wire, deadline, standstill).run()
 
-    def expected_wait(self, outgoing: Outgoing) -> Wait:
-        """How long the call would queue if it joined now. The seconds are None if that is unknown, or for ever."""
+    def expected_wait(self, outgoing: Outgoing, after: Cost = NOTHING) -> Wait:
+        """How long the call would queue if it joined now. The seconds are None if that is unknown, or for ever.
+
+        `after` is the weight of more calls that would join before it, with their number as `concurrent`.
+        """
+        outgoing = without_own_headers(outgoing)
         if (request := self._describe(outgoing)) is None:
             return Wait("", 1, 0)
         pool = self._pool(request, outgoing)
         gate, attempt = pool.gate, Attempt(request, pool, outgoing.cached_tokens)
         attempt.priority = outgoing.priority
-        ahead = gate.line.ahead_of(attempt, joined=False) if gate.line else NOTHING
+        ahead = gate.line.ahead_of(attempt, joined=False) + after
         try:
             return gate.look(lambda seen: as_wait(*seen.forecast(attempt, ahead, None), ahead, seen.now))
         except StoreError:
@@ -107,7 +109,7 @@ class Pacer:
         """The pools that this pacer has used, with their lines."""
         lines: dict[str, list[Gate]] = {}
         for pool in list(self._pools.values()):
-            lines.setdefault(pool.gate.terms.keys[-1], []).append(pool.gate)
+            lines.setdefault(pool.gate.clerk.terms.keys[-1], []).append(pool.gate)
         return [status_of(gates) for gates in lines.values()] + [pool for one in self._siblings for pool in one.pools()]
 
     def sibling(self, limits: Iterable[str | Cap] | None) -> "Pacer":
@@ -131,7 +133,7 @@ class Pacer:
         return request
 
     def _pool(self, request: Request, outgoing: Outgoing) -> Pool:
-        place = request.host, self._account or request.account, request.group
+        place = request.host, self.account or request.account, request.group
         model = request.model if request.model.lower() in self._named_models else ""
         key = place, model, outgoing.caller
         pool = self._pools.get(key)
@@ -151,7 +153,7 @@ class Pacer:
                 self._pools.pop(key, None)
 
 
-def _without_own_headers(outgoing: Outgoing) -> Outgoing:
+def without_own_headers(outgoing: Outgoing) -> Outgoing:
     if PRIORITY_HEADER not in outgoing.headers and MAX_WAIT_HEADER not in outgoing.headers:
         return outgoing
     headers = outgoing.headers.copy()

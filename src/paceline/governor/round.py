@@ -3,13 +3,11 @@
 A store may run a round again on newer books, so a round changes only the books. Its results say what to do next.
 """
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from paceline.errors import QuotaError
 from paceline.governor import wording
 from paceline.governor.admission import Admission, as_wait, slowest
-from paceline.governor.book import Book
 from paceline.governor.clock import NEVER
 from paceline.governor.exchange import Wait
 from paceline.governor.ticket import SLOT, Ticket
@@ -18,8 +16,6 @@ from paceline.quota import NOTHING, Cost
 
 if TYPE_CHECKING:
     from paceline.governor.gate import Gate
-
-Note = Callable[[list[Book], int], object]  # something that a call has to record, given the books and the time
 
 
 class Round:

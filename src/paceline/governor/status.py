@@ -9,10 +9,10 @@ from paceline.errors import InputError, StoreError
 from paceline.governor.admission import Admission
 from paceline.governor.book import Book
 from paceline.governor.clock import REAL_TIME
-from paceline.governor.gate import Gate
+from paceline.governor.gate import Gate, square_up_all
 from paceline.governor.terms import key_of, parts_of
 from paceline.quota import SECOND, Cap, Ledger, Meter
-from paceline.stores import open_store
+from paceline.stores import Store, open_store
 
 
 class CapStatus(Struct, frozen=True):
@@ -36,7 +36,7 @@ class PoolStatus(Struct):
 
 def read_status(store: str | PathLike[str] | None = None) -> list[PoolStatus]:
     """Every pool and named limiter in a store. An account's declared caps stand under each of its pools."""
-    place = open_store(store, Book)
+    place = _existing(store)
     books, now = place.read(), REAL_TIME.now() + place.skew
     found = []
     for key, book in sorted(books.items()):
@@ -57,12 +57,14 @@ def status_of(gates: list[Gate]) -> PoolStatus:
         books = [seen.books[0], seen.books[-1]]  # a caller's own caps are not the pool's
         caps = seen.caps[0] + seen.caps[-1]
         meters = [[meter for meter in book.ledger.meters if meter.cap in caps] for book in books]
-        return _describe(gates[0].terms.keys[-1], books, meters, seen.now)
+        return _describe(gates[0].clerk.terms.keys[-1], books, meters, seen.now)
 
     try:
+        for gate in gates:
+            gate.square_up()
         status = gates[0].look(describe)
     except StoreError:
-        status = _describe(gates[0].terms.keys[-1], [Book()], [[]], 0)
+        status = _describe(gates[0].clerk.terms.keys[-1], [Book()], [[]], 0)
     status.waiting = sum(len(gate.line) for gate in gates)
     status.waiting_on = next((gate.waiting_on for gate in gates if gate.line), "")
     return status
@@ -73,7 +75,7 @@ def forget(pool: str, store: str | PathLike[str] | None = None) -> list[str]:
 
     The account's declared caps go with it, since they would still hold the pool back.
     """
-    place = open_store(store, Book)
+    place = _existing(store)
     try:
         keys = list(place.read())
     except StoreError:  # a record that cannot be read is named by its key
@@ -87,6 +89,11 @@ def forget(pool: str, store: str | PathLike[str] | None = None) -> list[str]:
     for key in {*chosen, *(key_of(*parts_of(key)[:2]) for key in chosen)}:
         place.delete(key)
     return [names[key] for key in chosen]
+
+
+def _existing(store: str | PathLike[str] | None) -> Store[Book]:
+    square_up_all()
+    return open_store(store, Book)
 
 
 def _latest_meters(book: Book) -> list[Meter]:

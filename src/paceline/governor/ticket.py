@@ -8,6 +8,7 @@ from paceline.governor.book import Book
 from paceline.governor.clock import NEVER
 from paceline.governor.exchange import Wait
 from paceline.governor.signal import Signal
+from paceline.learning.evidence import Stamp
 from paceline.learning.obstacle import STANDSTILL, Obstacle
 from paceline.quota import DAY, NOTHING, SECOND, Cost
 
@@ -21,6 +22,12 @@ def span_of(max_wait: float | None) -> int | None:
     if isinstance(max_wait, bool) or not isinstance(max_wait, int | float) or not max_wait >= 0:
         raise InputError(f"max_wait is a number of seconds, 0 or more, not {max_wait!r:.100}.")
     return round(max_wait * SECOND) if max_wait * SECOND < 3660 * DAY else NEVER
+
+
+def listener(on_wait: Callable[[Wait], object] | None) -> Callable[[Wait], object] | None:
+    if on_wait is not None and not callable(on_wait):
+        raise InputError("on_wait is a function that takes a Wait.")
+    return on_wait
 
 
 class Ticket:
@@ -75,6 +82,10 @@ class Ticket:
         self.dated = arrives
         for book in books:
             book.ledger.charge(self.cost, now, arrives)
+
+    def draw_on(self, dated: int, advance: Stamp | None, undrawn: Cost) -> None:
+        """Leave on quota that was paid for ahead, outside any transaction."""
+        self.dated = dated
 
     def arrived(self, pool: Book) -> None:
         """Called before the first change to the books after `dated`."""

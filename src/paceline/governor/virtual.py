@@ -1,15 +1,13 @@
 """Virtual time, in which a day of waiting takes a millisecond."""
 
 import asyncio
-import heapq
-import itertools
 import math
 import selectors
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from paceline.governor.clock import NEVER, Alarm, Clock
+from paceline.governor.clock import NEVER, Alarm, Clock, Schedule
 from paceline.governor.signal import Signal
 from paceline.quota import SECOND
 
@@ -24,8 +22,7 @@ class VirtualClock(Clock):
         self._start, self._passed = round(start.timestamp()) * SECOND, 0
         self.now = lambda: self._start + self._passed
         self.steady = lambda: self._passed
-        self._timers: list[tuple[int, int, Callable[[], None]]] = []
-        self._order = itertools.count()
+        self._schedule = Schedule()
 
     @property
     def elapsed(self) -> float:
@@ -47,8 +44,8 @@ class VirtualClock(Clock):
         with asyncio.Runner(loop_factory=lambda: _VirtualLoop(self)) as runner:
             return runner.run(main)
 
-    def alarm(self, ring: Callable[[], None]) -> Alarm:
-        return _VirtualAlarm(ring, self)
+    def alarm(self, ring: Callable[[], None], lane: str) -> Alarm:
+        return Alarm(ring, self._schedule.add)
 
     def block(self, signal: Signal) -> None:
         while not signal.is_set:
@@ -57,30 +54,13 @@ class VirtualClock(Clock):
 
     def _step(self, until: int) -> bool:
         """Ring the next alarm that is due by `until`; with none, move to `until`."""
-        if self._timers and self._timers[0][0] <= until:
-            due, _, ring = heapq.heappop(self._timers)
+        if (due := self._schedule.next_due()) <= until and due != NEVER:
             self._passed = max(self._passed, due)
-            ring()
+            self._schedule.ring_next()
             return True
         if until != NEVER:
             self._passed = max(self._passed, until)
         return False
-
-
-class _VirtualAlarm(Alarm):
-    def __init__(self, ring: Callable[[], None], clock: VirtualClock) -> None:
-        super().__init__(ring, clock.steady)
-        self._clock = clock
-
-    def ring_by(self, due: int) -> None:
-        def ring_unless_replaced() -> None:
-            if self._due == due:
-                self._due = NEVER
-                self._ring()
-
-        if due < self._due:
-            self._due = due
-            heapq.heappush(self._clock._timers, (due, next(self._clock._order), ring_unless_replaced))
 
 
 class _VirtualSelector(selectors.DefaultSelector):

@@ -1,6 +1,7 @@
 """Headers are stale by the time they are read. These records say what our own calls did in the meantime."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from paceline.providers.model import Rule
 from paceline.quota import NOTHING, Cost, Unit
@@ -58,6 +59,11 @@ class Stamp(Struct):
     marks: dict[str, int]  # for each window, a total that falls only as entries expire
     by_rule: tuple[int, ...]  # net tokens so far, as each candidate rule would count them
     trying: tuple[str, ...] = ()  # the doubtful obstacles that it went through
+
+    def part(self, price: Price, undrawn: Cost) -> "Stamp":
+        """The stamp of one of the calls that this one paid for."""
+        tally = replace(self.at_sending, charged=self.at_sending.charged - undrawn)
+        return replace(self, price=price, at_sending=tally, just_before=self.just_before + self.price.cost - undrawn)
 
     def shift(self, by: int) -> None:
         self.sent += by

@@ -70,6 +70,8 @@ class Gauge(Struct, array_like=True):
             elif not self.shape_known or (shape == self.rival_shape and (reading.remaining or 0) * 10 > reading.limit):
                 window, mechanism = shape
             self.shape_known, self.rival_shape = True, shape
+        if window and reading.remaining == 0 and 2 * window < (reading.reset or 0) - reading.reset_step <= MINUTE:
+            window, mechanism, self.shape_known = MINUTE, None, False  # it cannot be as short as we thought
         if (reading.limit, window, mechanism) != (cap.amount, cap.window, cap.mechanism):
             self.cap = replace(cap, amount=reading.limit, window=window, mechanism=mechanism)
             self.neighbour, self.read_at = Neighbour(), 0

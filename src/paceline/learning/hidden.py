@@ -70,6 +70,9 @@ class HiddenCaps(Struct, array_like=True):
         if isinstance(guess.meter, Bucket):
             guess.meter.set_level(now, 0)
 
+    def measuring(self, now: int) -> bool:
+        return self.cycle_over or now - self.cycle_began <= _LONGEST_CYCLE
+
     def unexplained(self) -> None:
         self.cycle_over = True
 

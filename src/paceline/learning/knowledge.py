@@ -10,7 +10,7 @@ from paceline.learning.hidden import HiddenCaps, guess_name
 from paceline.learning.obstacle import STANDSTILL, Obstacle
 from paceline.learning.rules import CANDIDATES, RuleFinder
 from paceline.providers.calibration import Calibration
-from paceline.providers.charging import final, upfront
+from paceline.providers.charging import DEFAULT_RULE, final, upfront
 from paceline.providers.model import Reading, Refusal, Request, Rule, Usage
 from paceline.quota import MINUTE, NOTHING, SECOND, Cap, Cost, Ledger, Meter, shortfall
 
@@ -97,20 +97,35 @@ class Knowledge(Struct, array_like=True):
                 obstacles[name].recheck = self.trials.due
         return ()
 
+    def calm_peak(self, now: int) -> int:
+        """How many calls may be in flight with nobody watching each: none while the pool is new or troubled."""
+        troubled = (
+            self.pause.strikes or self.pause.until > now or self.ramp.scouting_since or self.hidden.measuring(now)
+        )
+        return 0 if troubled else self.ramp.peak
+
     def sending(
         self, request: Request, price: Price, in_flight: int, trying: tuple[str, ...], now: int, arrives: int
     ) -> Stamp:
+        self.rules.sending(request, price.prompt)
+        self.ramp.sending(in_flight, now)
+        if trying:
+            self.trials.start(now)
+        return self._charge(price, in_flight, trying, now, arrives)
+
+    def paid_ahead(self, cost: Cost, now: int, arrives: int) -> Stamp:
+        """For calls that will leave by `arrives` and report only their cost."""
+        self.rules.blind_until = arrives
+        return self._charge(Price(cost, NOTHING, DEFAULT_RULE, 0), self.ramp.peak + 1, (), now, arrives)
+
+    def _charge(self, price: Price, in_flight: int, trying: tuple[str, ...], now: int, arrives: int) -> Stamp:
         charged, half_guard = self.tally.charged, (arrives - now) // 2
         since, newer, _ = self.recent
         if now - since >= half_guard or in_flight == 1:
             self.recent = now, charged, newer if now - since < 2 * half_guard and in_flight > 1 else charged
         self.tally = replace(self.tally, charged=charged + price.cost)
-        self.last_arrival = arrives
+        self.last_arrival = max(self.last_arrival, arrives)
         Ledger(self.meters()).charge(price.cost, now, arrives)
-        self.rules.sending(request, price.prompt)
-        self.ramp.sending(in_flight, now)
-        if trying:
-            self.trials.start(now)
         marks = {name: one.mark(self.tally, now) for name, one in self.gauges.items() if one.cap.mechanism != "bucket"}
         just_before = charged - self.recent[2]
         return Stamp(price, now, arrives, self.tally, None, just_before, in_flight, marks, self.rules.spent, trying)
@@ -119,6 +134,8 @@ class Knowledge(Struct, array_like=True):
         self, request: Request, stamp: Stamp, readings: list[Reading], usage: Usage | None, admitted: bool, now: int
     ) -> None:
         for reading in readings:
+            if admitted and reading.limit_stated and reading.limit < getattr(stamp.price.cost, reading.unit) // 4:
+                continue  # the call's own success disproves it
             gauge = self.gauges.get(reading.name)
             if gauge is None or gauge.cap.unit != reading.unit:
                 if len(self.gauges) >= _MOST_GAUGES:
@@ -175,24 +192,25 @@ class Knowledge(Struct, array_like=True):
             if refusal.kind != "period_cap":
                 self.hidden.unexplained()
 
-    def ended(self, request: Request, stamp: Stamp, usage: Usage | None, ran: bool, now: int) -> Cost:
-        """Settle a call, and return what it really cost."""
-        price = stamp.price
-        if not ran:
-            actual = NOTHING
-        elif usage is None or usage.output_tokens is None:  # missing usage is not zero
+    def cost_of(self, request: Request, price: Price, usage: Usage | None) -> Cost:
+        """What a call that ran came to."""
+        actual = final(price.rule, request, price.prompt, usage)
+        if usage is None or usage.output_tokens is None:  # missing usage is not zero
             assumed = replace(usage or Usage(), output_tokens=self.calibration.expected_output(request))
-            actual = final(price.rule, request, price.prompt, usage).at_least(
-                final(price.rule, request, price.prompt, assumed)
-            )
-        else:
-            actual = final(price.rule, request, price.prompt, usage)
-        if ran and usage:
+            if assumed.input_tokens is None:
+                assumed = replace(assumed, input_tokens=self.calibration.predict(request)[1])
+            actual = actual.at_least(final(price.rule, request, price.prompt, assumed))
+        if usage and self.rules.doubts(request):
+            for rule in CANDIDATES:
+                actual = actual.at_least(final(rule, request, price.prompt, usage))
+        return actual
+
+    def ended(self, request: Request, stamp: Stamp, usage: Usage | None, ran: bool) -> Cost:
+        """Learn from a call's end, and return what it really cost."""
+        actual = self.cost_of(request, stamp.price, usage) if ran else NOTHING
+        if ran:
             self.calibration.learn(request, usage)
-            if self.rules.doubts(request):
-                for rule in CANDIDATES:
-                    actual = actual.at_least(final(rule, request, price.prompt, usage))
-        self.rules.ended(request, price.prompt, usage, ran)
+        self.rules.ended(request, stamp.price.prompt, usage, ran)
         if stamp.trying:
             self.trials.running_until = 0
         return actual

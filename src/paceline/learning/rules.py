@@ -18,6 +18,7 @@ class RuleFinder(Struct, array_like=True):
     misfits: tuple[float, ...] = (0.0, 0.0, 0.0)
     pairs: int = 0
     previous: tuple[int, int, tuple[int, ...]] | None = None  # the last reading's time, remaining and `spent`
+    blind_until: int = 0  # calls up to then may be missing from `spent`
 
     def current(self, request: Request) -> Rule:
         return request.metering.rule or self.rule or ("after" if request.api == "messages" else DEFAULT_RULE)
@@ -44,6 +45,9 @@ class RuleFinder(Struct, array_like=True):
         if self.rule is None:
             self.rule, self.sure = reading.rule or CANDIDATES[0], reading.rule is not None
         if request.metering.rule or reading.unit != "tokens" or reading.remaining is None:
+            return
+        if stamp.sent <= self.blind_until:
+            self.previous = None
             return
         if self.previous is None:
             self._match(reading.limit - reading.remaining, request, prompt)

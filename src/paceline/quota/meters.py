@@ -60,7 +60,7 @@ class Window(Struct, array_like=True, tag="window"):
             latest = arrived + cap.window if cap.mechanism == "fixed" else self._expiry(arrived, arrived)
         else:
             index = bisect_left(self.expiries, arrived + cap.window)
-            latest = arrived + cap.window + cap.window // CELLS
+            latest = arrived + cap.window + cap.window // CELLS if now < arrived + cap.window else 0
         if index < len(self.expiries) and now < self.expiries[index] <= latest:
             change = max(change, -self.amounts[index])
             self.amounts[index] += change
@@ -125,8 +125,8 @@ class Bucket(Struct, array_like=True, tag="bucket"):
 
     def ready(self, now: int, amount: int) -> int:
         cap = self.cap
-        early = ((cap.amount - amount) * cap.window - self.fraction) // (cap.amount or 1)
-        return max(now, max(self.full_at, now) - early)
+        full_at, fraction = (self.full_at, self.fraction) if self.full_at >= now else (now, 0)
+        return max(now, full_at - ((cap.amount - amount) * cap.window - fraction) // (cap.amount or 1))
 
     def charge(self, now: int, amount: int, arrives: int) -> None:
         cap = self.cap
