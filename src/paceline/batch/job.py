@@ -21,8 +21,8 @@ from paceline.batch.lanes import Lane
 from paceline.batch.options import Options
 from paceline.batch.output import Output
 from paceline.batch.results import digest
-from paceline.batch.runner import Runner, disk_trouble
-from paceline.batch.summary import Progress, Summary
+from paceline.batch.runner import Runner
+from paceline.batch.summary import Progress, Stop, Summary
 from paceline.errors import InputError, StoreError
 from paceline.governor.exchange import Outgoing
 from paceline.governor.pacer import Pacer
@@ -152,8 +152,10 @@ class Batch:
                     self._finish_output()
         finally:
             if self.output.unsaved and summary.stopped:
-                kept = "are kept for the next run" if self.output.rescue() else "will be sent again"
-                message = f"{summary.stopped.message} {len(self.output.unsaved):,} rows that landed too late {kept}."
+                kept = "are kept for the next run" if self.output.rescue() else "will be asked for again"
+                message = (
+                    f"{summary.stopped.message} The answers that did not fit ({len(self.output.unsaved):,}) {kept}."
+                )
                 summary.stopped = replace(summary.stopped, message=message)
             if not summary.unsent and summary.stopped and summary.stopped.reason != "disk":
                 summary.stopped = None
@@ -178,7 +180,7 @@ class Batch:
         try:
             yield
         except OSError as error:
-            self.summary.stopped = disk_trouble(self.output, error)
+            self.summary.stopped = Stop("disk", self.output.trouble(error))
 
     async def _send_the_rest(self) -> None:
         options, groups = self._options, list(self._lanes)
@@ -205,7 +207,7 @@ class Batch:
             try:
                 await asyncio.to_thread(self.output.sync)
             except OSError as error:
-                runner.halt(disk_trouble(self.output, error))
+                runner.halt(Stop("disk", self.output.trouble(error)))
             if self._options.on_progress:
                 with suppress(StoreError):  # the calls themselves report it
                     progress = await self._progress(runner, speed.measure(time.monotonic(), -summary.unsent))

@@ -1,5 +1,6 @@
 """The output file: one runner at a time, each result appended as it arrives, and replaced only whole."""
 
+import errno
 import hashlib
 import os
 import sys
@@ -46,7 +47,7 @@ class Output:
             try:
                 lock = held.enter_context(open(lock_path, "ab", opener=_private))
             except OSError as error:
-                raise InputError(f"Cannot write {self.name}: {error.strerror}.") from None
+                raise InputError(self.trouble(error)) from None
             if not _lock(lock, lock_path):
                 raise InputError(f"Another run is writing {self.name}. Let it end, or choose another output.")
             held.callback(_remove, lock_path)
@@ -156,10 +157,14 @@ class Output:
             size, lines = self.path.stat().st_size, refuge.read_bytes()
             try:
                 _write_out(self.path, "ab", [lines[: lines.rfind(b"\n") + 1]])
-            except OSError:
+            except OSError as error:
                 os.truncate(self.path, size)
-                raise
+                raise InputError(self.trouble(error)) from None
             refuge.unlink()
+
+    def trouble(self, error: OSError) -> str:
+        advice = " Make room on the disk." if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else ""
+        return f"Cannot write {self.name}: {error.strerror}.{advice}"
 
     def _refuge(self) -> Path:
         name = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:24]

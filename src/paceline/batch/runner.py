@@ -218,7 +218,7 @@ class Runner:
         try:
             self._output.append(as_line(result))
         except OSError as error:
-            return self.halt(disk_trouble(self._output, error))
+            return self.halt(Stop("disk", self._output.trouble(error)))
         lane.left -= 1
         summary.unsent -= 1
         if not result.error:
@@ -234,10 +234,6 @@ class Runner:
             message = f"{MOST_FAILURES} rows in a row failed for {lane.group or 'this API'}, the last with {code}."
             lane.halt(Stop("failing", f"{message} Check the server, the base URL and the model."))
         return None
-
-
-def disk_trouble(output: Output, error: OSError) -> Stop:
-    return Stop("disk", f"Cannot write {output.name}: {error.strerror}. Make room on the disk.")
 
 
 def _backoff(tries: int) -> float:
