@@ -23,6 +23,7 @@ PASTES = {
     "curl -i": f"HTTP/1.1 100 Continue\n\nHTTP/2 429\nRetry-After: 12\nx-note: daily\n\n{BODY}",
     "curl -i with its command": f"$ curl -i http://x \\\n  -d 'monthly quota'\nHTTP/2 429\nretry-after: 12\n\n{BODY}",
     "curl -v": f"* TLS\n> POST /daily\n>\n< HTTP/2 429\n< retry-after: 12\n<\n{{ [9 bytes data]\n{BODY}\n* Closing",
+    "curl's meter": f"{'     0' * 8} --:--:-- --:--:-- --:--:--     0HTTP/2 429\nretry-after: 12\n\n{BODY}",
     "indented": f"    HTTP/2 429\n    retry-after: 12\n\n    {BODY}",
     "fenced": f"```\nHTTP/2 429\nretry-after: 12\n\n{BODY}\n```",
     "bare headers": "x-ratelimit-limit-tokens: 900\nx-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 12s",

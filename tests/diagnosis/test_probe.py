@@ -62,6 +62,11 @@ def test_a_bucket_is_inferred_from_the_sandbox(probe):
     assert [(each["limit"], each["mechanism"]) for each in report["inferred"]] == [("12 requests/day", "bucket")]
 
 
+def test_what_is_seen_outranks_what_is_documented(probe):
+    with Sandbox(["5 requests/min sliding"]) as sandbox:  # with Anthropic's headers, which are a bucket's
+        assert "sliding" in probe(f"{sandbox.url}/v1/messages", "-d", CHAT)["inferred"][0]["mechanism"]
+
+
 @pytest.mark.parametrize(
     ("reset", "mechanism"),
     [(lambda call: 61 - call, "fixed"), (lambda call: 60, "sliding"), (lambda call: 3 * call, "bucket")],

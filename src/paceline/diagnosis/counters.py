@@ -3,6 +3,8 @@
 from statistics import mode
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from paceline.learning.inference import infer_shape
 from paceline.providers.model import Reading
 from paceline.quota import MILLISECOND, SECOND
@@ -45,6 +47,8 @@ def tell_apart(sightings: list[Sighting]) -> list[list[Sighting]]:
 
 def shape_of(sightings: list[Sighting]) -> Shape:
     stated = sightings[0].reading
+    if stated.mechanism == "bucket" and _too_slow_for_a_bucket(stated):  # a proxy that borrows a provider's headers
+        return shape_of([each._replace(reading=replace(each.reading, mechanism=None)) for each in sightings])
     if stated.window and stated.mechanism:
         return Shape(stated.window, stated.mechanism, "both are documented for these headers")
     shapes = [shape for each in sightings if (shape := infer_shape(each.reading))]
@@ -63,3 +67,9 @@ def shape_of(sightings: list[Sighting]) -> Shape:
     if 2 * (timed[-1].resets_at - timed[0].resets_at) > elapsed:
         return Shape(window, "sliding", f"the reset moved on with each call{length}")
     return Shape(window, "fixed", f"the reset stood still, as a sliding window's may too{length}")
+
+
+def _too_slow_for_a_bucket(reading: Reading) -> bool:
+    if not (reading.window and reading.reset and reading.remaining):
+        return False
+    return reading.reset / reading.window > 1 - reading.remaining / reading.limit + 0.5

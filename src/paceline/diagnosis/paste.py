@@ -13,7 +13,10 @@ from paceline.providers.refusals.envelope import MAX_BODY
 MOST_ENTRIES = 300  # of a log's last entries that mention an error
 MOST_HEADERS = 500
 
-_COLOURS = re.compile(r"\x1b(?:\[[0-9;]{0,30}[A-Za-z]|\]8;;[^\x1b\n]{0,500}\x1b\\)")
+# Terminal colours, and curl's progress meter, which runs into whatever is printed next.
+_TERMINAL = re.compile(
+    r"\x1b\[[0-9;]{0,30}[A-Za-z]|(?: {1,9}[\d.]{1,6}[kM]?){8}(?: {1,2}[\d:-]{7,8}){3} {1,6}\d{1,6}k?"
+)
 _NAME_ABOVE_VALUE = re.compile(r"^([a-z]{1,20}-[a-z-]{1,60}|date):?\r?\n(?=\S)", re.I | re.M)  # a browser's tools
 _MARGIN = re.compile(r"(?:[\w.-]{1,60} +\| | *\| |E {3}|< ?(?![\w!/?]+[ >]|[!/?])|< )?")  # compose, pytest, curl -v
 _STAMP = re.compile(r"\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ])?\d\d:\d\d:\d\d[\d.,]{0,10}(?:Z|[+-][\d:]{4,5})?\]? ?")
@@ -51,7 +54,7 @@ def read_paste(text: str) -> Iterator[Response]:
         whole = json.loads(text, strict=False)
         yield from_record(whole) or _from_prose(whole if isinstance(whole, str) else text)
         return
-    entries = _entries(_NAME_ABOVE_VALUE.sub(r"\1: ", _COLOURS.sub("", text)))
+    entries = _entries(_NAME_ABOVE_VALUE.sub(r"\1: ", _TERMINAL.sub("", text)))
     troubled = (index for index in reversed(range(len(entries))) if _TROUBLE.search(entries[index], 0, MAX_BODY))
     for index in list(islice(troubled, MOST_ENTRIES)) or [len(entries) - 1]:
         response = _read_entry(entries[index])

@@ -111,7 +111,7 @@ def _counters(heading: Heading, records: list[Record]) -> list[list[Sighting]]:
 
 def _why_stopped(last: Record | None, complete: bool) -> str:
     if last is None:
-        return f"{'the calls' if complete else 'the time'} ran out before any refusal"
+        return f"{'the calls ran out' if complete else 'the time ran out, or it was interrupted,'} before any refusal"
     if last.refusal:
         return f"call {last.call} was refused with {last.status}"
     if last.status is None:

@@ -82,7 +82,7 @@ def _attribute(holder: object, name: str) -> Any:
 
 
 def _status(candidates: Iterable[object]) -> int | None:
-    found = (re.match(r"[1-5][0-9][0-9]\b", format(each)) for each in candidates if isinstance(each, int | str))
+    found = (re.match(r"[1-5][0-9][0-9]\b", format(each)) for each in candidates if isinstance(each, int | float | str))
     return next((int(each[0]) for each in found if each), None)
 
 

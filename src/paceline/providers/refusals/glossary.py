@@ -76,7 +76,8 @@ _TRANSLATIONS = {
 _MEANINGS = [*_SHORTHAND.values(), *(f" {meaning} " for meaning in _TRANSLATIONS)]
 _FOREIGN = re.compile("|".join(f"({pattern})" for pattern in _TRANSLATIONS.values()))
 _SHORT = re.compile("|".join(f"({pattern})" for pattern in _SHORTHAND), re.ASCII)
-_NOISE = re.compile(r"https?://[!$-~]{1,300}|<[^<>]{1,300}>")  # a link's #fragment stays: it may name the cap
+# Links, tags and terminal colours. A link's #fragment stays: it may name the cap.
+_NOISE = re.compile(r"https?://[!$-~]{1,300}|<[^<>]{1,300}>|\x1b\[[0-9;]{0,30}m")
 _JOINTS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|_|(?<=\w)-(?=[A-Za-z]{3})")
 
 
