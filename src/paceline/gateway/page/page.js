@@ -64,7 +64,7 @@ function draw(state) {
     ["In line", state.waiting],
     ["In flight", state.in_flight],
     ["Answered", state.answered],
-    ["Refused upstream", state.refused],
+    ["Refused", state.refused],
     ["Turned away", state.turned_away],
   ].map(([name, value]) => figure([name, number(value)])));
 
