@@ -20,15 +20,15 @@ from openai import AsyncOpenAI, OpenAI
 
 from paceline import pace
 
-# Never reached, but each response shows them, so the pacer does all of its usual work.
-LIMITS = ["1M requests/min bucket", "10000M tokens/min bucket"]
+LIMITS = ["1000M requests/min bucket", "1000000M tokens/min bucket"]  # never reached, but each response shows them
+NEAR = "1000 requests/s"  # not reached either, but too near for the pacer to pay ahead
 PROSE = "A steady client waits its turn, and then sends one more call to the provider.\n"
 CALLS = {
     "small prompt": {"messages": [{"role": "user", "content": PROSE}]},
     "100,000 tokens": {"messages": [{"role": "user", "content": PROSE * (400_000 // len(PROSE))}]},
     "streamed": {"messages": [{"role": "user", "content": PROSE}], "stream": True},
 }
-ROUNDS, CALLS_PER_ROUND, AT_ONCE = 11, 40, 20
+ROUNDS, CALLS_PER_ROUND, AT_ONCE = 7, 40, 20
 
 
 @contextmanager
@@ -74,12 +74,13 @@ def main() -> None:
     with TemporaryDirectory() as home, provider() as url, asyncio.Runner() as loop:
         os.environ.update(PACELINE_HOME=home, NO_PROXY="127.0.0.1")
         os.environ.pop("PACELINE_STORE", None)
-        for way, kind, run_round in [
-            ("sync", OpenAI, call_in_a_loop),
-            ("async", AsyncOpenAI, partial(call_from_tasks, loop, 1)),
-            (f"async, {AT_ONCE} at once", AsyncOpenAI, partial(call_from_tasks, loop, AT_ONCE)),
+        for way, kind, run_round, limits in [
+            ("sync", OpenAI, call_in_a_loop, None),
+            ("async", AsyncOpenAI, partial(call_from_tasks, loop, 1), None),
+            (f"async, {AT_ONCE} at once", AsyncOpenAI, partial(call_from_tasks, loop, AT_ONCE), None),
+            ("sync, near a cap", OpenAI, call_in_a_loop, NEAR),
         ]:
-            clients = kind(base_url=url, api_key="key"), pace(kind(base_url=url, api_key="key"))
+            clients = kind(base_url=url, api_key="key"), pace(kind(base_url=url, api_key="key"), limits=limits)
             for name, call in CALLS.items():
                 # They take turns, so that a noisy machine slows both alike. The first round warms up.
                 _, *rounds = [[cpu_per_call(run_round, client, call) for client in clients] for _ in range(1 + ROUNDS)]
