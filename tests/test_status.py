@@ -73,6 +73,12 @@ def test_forgetting_an_unknown_pool_is_an_error(capsys):
     assert "No pool is called 'nowhere'" in capsys.readouterr().err
 
 
+def test_a_mistyped_store_is_an_error_and_is_not_created(tmp_path, capsys):
+    assert main(["status", "--store", str(tmp_path / "typo.sqlite")]) == 2
+    assert "no ledger at" in capsys.readouterr().err
+    assert not (tmp_path / "typo.sqlite").exists()
+
+
 def test_what_was_saved_is_shown_by_switch(status):
     request, tally = Request("openai", "api.openai.com", "account", "gpt-4o", "gpt-4o", "chat"), Tally()
     tally.add("cache", request, Usage(1_000_000), calls=1)

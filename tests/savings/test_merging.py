@@ -52,6 +52,12 @@ def test_nothing_is_merged_unless_the_request_cap_binds(virtual, limits):
     assert len(paced.wire.seen) == 60
 
 
+def test_a_party_larger_than_what_is_left_merges_before_the_cap_is_spent(virtual):
+    paced = virtual(["600 requests/min bucket"], merge=True)
+    assert {each.status for each in paced.together([paced.embed(str(n)) for n in range(1000)])} == {200}
+    assert len(paced.wire.seen) < 600
+
+
 def test_a_merged_request_stays_within_the_token_cap_and_the_providers_limit(virtual):
     paced = virtual(["1 request/min", "3000 tokens/min"], merge=True)
     assert {each.status for each in paced.together([paced.embed(f"{n:400}") for n in range(60)])} == {200}

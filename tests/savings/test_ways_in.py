@@ -39,6 +39,13 @@ def test_threads_share_a_stream_that_the_sdk_closes_at_its_last_event(sandbox):
     assert sandbox.stats.received == 1
 
 
+def test_named_accounts_share_no_answers_even_under_one_placeholder_key(sandbox):
+    for account in "aba":
+        with paced(sandbox, cache=True, account=account) as client:
+            client.chat.completions.create(**ASK, seed=1)
+    assert sandbox.stats.received == 2
+
+
 def test_threads_merge(sandbox):
     with paced(sandbox, merge=True, limits="1 request/100ms") as client:
         vectors = in_threads(lambda n: client.embeddings.create(model="e", input=str(n)).data[0].embedding, range(48))

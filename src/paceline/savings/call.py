@@ -32,7 +32,7 @@ class Call(Struct, frozen=True):
 
     @property
     def audience(self) -> bytes:
-        return self.origin + audience(self.outgoing)
+        return self.origin + audience(self.outgoing, self.pacer.account)
 
     @property
     def now(self) -> float:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from paceline.errors import InputError
 from paceline.governor.exchange import Outgoing, Reply, Wire
-from paceline.governor.pacer import Pacer, _without_own_headers
+from paceline.governor.pacer import Pacer, without_own_headers
 from paceline.governor.ticket import span_of
 from paceline.providers import read_request
 from paceline.savings.caching import Caching
@@ -52,7 +52,7 @@ class Chain:
         if not body or not request or request.api == "http":
             return await self._pacer.send(outgoing, wire)
         try:
-            outgoing = _without_own_headers(outgoing)
+            outgoing = without_own_headers(outgoing)
             span_of(outgoing.max_wait)
         except InputError:
             return await self._pacer.send(outgoing, wire)  # which says what is wrong

@@ -172,9 +172,9 @@ class Merging:
 
 
 def _last_wait(party: Party, first: Member, admitted: int = 0) -> Wait:
-    """What would hold up the party's last call if each went alone."""
+    """What would hold up the party's last call if each went alone. `admitted` of them are charged already."""
     call = first.call
-    return call.pacer.expected_wait(call.outgoing)
+    return call.pacer.expected_wait(call.outgoing, party.weight - first.weight.times(1 + admitted))
 
 
 def _as_many_as_fit(party: Party, room: int | None) -> list[Member]:
