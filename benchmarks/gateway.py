@@ -10,6 +10,7 @@ The peers are installed outside the project, and one that is missing is left out
 
 Each gateway gets one core, and the upstream and the callers share another. Paceline runs as a user starts it: pacing
 against declared limits and response headers, on the default SQLite ledger. The peers only forward.
+In the row "at a cap" every slot is in use, so the ledger must decide each call on its own.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import json
 import os
 import random
 import re
+import secrets
 import socket
 import statistics
 import subprocess
@@ -34,7 +36,8 @@ import uvloop
 
 CALLERS, ROUNDS, SECONDS = 64, 3, 3
 PEERS = {"portkey": "portkey/node_modules/@portkey-ai/gateway/build/start-server.js", "litellm": "litellm/bin/litellm"}
-LIMITS = ["100M requests/min", "10B tokens/min", f"{CALLERS} concurrent"]
+LIMITS = ["1B requests/min", "1000B tokens/min", "1000 concurrent"]
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without a strong one
 CALL = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Say a word. " * 70}], "max_tokens": 64}
 LONG_CALL = CALL | {"messages": [{"role": "user", "content": "Say a word. " * 33_333}]}
 USAGE = {"prompt_tokens": 217, "completion_tokens": 50, "total_tokens": 267}
@@ -43,7 +46,7 @@ ANSWER = {"id": "c", "object": "chat.completion", "created": 1, "model": "m", "c
 LIMIT_HEADERS = "".join(
     f"x-ratelimit-limit-{unit}: {limit}\r\nx-ratelimit-remaining-{unit}: {limit - spent}\r\n"
     f"x-ratelimit-reset-{unit}: 0s\r\n"
-    for unit, limit, spent in [("requests", 10**8, 1), ("tokens", 10**10, 212)]
+    for unit, limit, spent in [("requests", 10**9, 1), ("tokens", 10**12, 212)]
 )
 # Portkey listens on every address, and has no option to stop it.
 LOOPBACK_ONLY = """
@@ -85,7 +88,7 @@ async def upstream(reader, writer):
     with suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
             head = await reader.readuntil(b"\r\n\r\n")
-            await reader.readexactly(int(LENGTH.search(head)[1]))
+            await reader.readexactly(int(length[1]) if (length := LENGTH.search(head)) else 0)
             kind = found[1].decode() if (found := re.search(rb"x-kind: (\S+)", head)) else "plain"
             writer.write(KINDS[kind][1])
             if kind in ("drop", "cut"):
@@ -101,12 +104,12 @@ async def run_upstream(port):
 class Caller:
     """One connection, spoken by hand: a real client would cost more than the gateway does."""
 
-    def __init__(self, port, headers="", call=CALL):
+    def __init__(self, port, headers="", call=CALL, key=KEY):
         self.port, self.writer, self.requests = port, None, {}
         for kind in KINDS:
             body = json.dumps(call | ({"stream": True} if KINDS[kind][1].startswith(STREAM_HEAD) else {}))
             self.requests[kind] = (
-                f"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nauthorization: Bearer sk-bench\r\n"
+                f"POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nauthorization: Bearer {key}\r\n"
                 f"content-type: application/json\r\nx-kind: {kind}\r\n{headers}"
                 f"content-length: {len(body)}\r\n\r\n{body}"
             ).encode()
@@ -205,7 +208,7 @@ class Bench(ExitStack):
         command = [program, "--config", path, "--host", "127.0.0.1", "--port", "PORT"]
         quiet = {"LITELLM_TELEMETRY_DISABLED": "true", "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
         local = {f"LITELLM_LOCAL_{name}": "True" for name in LITELLM_DOWNLOADS}
-        return *self.start(command, **local, **quiet), ""
+        return *self.start(command, LITELLM_MASTER_KEY=KEY, **local, **quiet), ""
 
 
 async def added_ms(bench, port, headers, call):
@@ -215,7 +218,7 @@ async def added_ms(bench, port, headers, call):
 
 
 async def speed(bench, peers):
-    gateways = {"paceline": bench.paceline()}
+    gateways = {"paceline": bench.paceline(), "at a cap": bench.paceline([*LIMITS[:2], f"{CALLERS} concurrent"])}
     for name, program in PEERS.items():
         if peers and (peers / program).exists():
             gateways[name] = getattr(bench, name)(peers.absolute() / program)
@@ -236,13 +239,15 @@ async def speed(bench, peers):
     our_rate, our_cost, *_ = medians["paceline"]
     for name, (rate, cost, short, long) in medians.items():
         peak = megabytes(gateways[name][1], "VmHWM")
-        lead = "" if name == "paceline" else f"   {our_rate / rate:.1f}x in calls/s, {cost / our_cost:.1f}x in CPU"
+        lead = "" if name not in PEERS else f"   {our_rate / rate:.1f}x in calls/s, {cost / our_cost:.1f}x in CPU"
         print(f"{name:9}{rate:9,.0f}{cost:9.3f}{short:10.2f}{long:11.2f}{peak:9.0f}{lead}")
 
 
 async def soak(bench, calls):
-    slots = CALLERS // 2  # so that there is always a line to hang up in, and a leaked slot soon stops everything
-    port, process, _ = bench.paceline([*LIMITS[:2], f"{slots} concurrent"])
+    """Most callers are far from every cap. The rest queue for four slots, so there is always a line to hang up in."""
+    port, process, _ = bench.paceline([*LIMITS, "4 concurrent for scarce"])
+    callers = [Caller(port) for _ in range(CALLERS)]
+    callers += [Caller(port, call=CALL | {"model": "scarce"}, key="sk-other") for _ in range(12)]
     kinds = iter(random.Random(1).choices(list(KINDS), [weight for weight, _, _ in KINDS.values()], k=calls))
     seen, memory, began = Counter(), [], time.perf_counter()
 
@@ -254,13 +259,14 @@ async def soak(bench, calls):
                 memory.append(megabytes(process))
         caller.hang_up()
 
-    await asyncio.gather(*(keep_calling(Caller(port)) for _ in range(CALLERS)))
+    await asyncio.gather(*map(keep_calling, callers))
     seconds = time.perf_counter() - began
     await asyncio.sleep(1)
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/paceline/state") as response:
         state = json.load(response)
-    free = next(cap["left"] for cap in state["pools"][0]["caps"] if "concurrent" in cap["name"])
-    held = {"in_flight": state["in_flight"], "waiting": state["waiting"], "slots": slots - free}
+    slots = [cap for pool in state["pools"] for cap in pool["caps"] if "concurrent" in cap["name"]]
+    taken = sum(cap["amount"] - cap["left"] for cap in slots)
+    held = {"in_flight": state["in_flight"], "waiting": state["waiting"], "slots": taken}
     figures = {"seconds": round(seconds), "cpu_ms_per_call": round(cpu_seconds(process) / calls * 1e3, 3)}
     figures |= {"mb_at_each_tenth": memory, "peak_mb": megabytes(process, "VmHWM"), "still_held": held}
     print(json.dumps({"calls": seen, **figures, "open_files": len(os.listdir(f"/proc/{process.pid}/fd"))}))

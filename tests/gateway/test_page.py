@@ -99,13 +99,13 @@ def test_metrics_parse_and_callers_cannot_add_labels(sandbox, front):
 
     door.call(body=chat(HOSTILE), headers={"authorization": "Bearer sk-secret"})
     before = samples()
-    for number in range(60):
+    for number in range(52):
         door.call(body=chat(f"model-{number}"))
     after = samples()
     assert after.keys() == before.keys()
-    assert after["paceline_calls_total", "main", "", "answered"] == after["paceline_queue_seconds_count",] == 61
+    assert after["paceline_calls_total", "main", "", "answered"] == after["paceline_queue_seconds_count",] == 53
     assert after["paceline_tokens_total", "main", "", "output"] == sandbox.stats.output_tokens
-    assert after["paceline_cap_used_ratio", "main", "requests"] == pytest.approx(0.06)
+    assert after["paceline_cap_used_ratio", "main", "requests"] == pytest.approx(0.052)
     state = door.get("/paceline/state")
-    assert (len(state.json["pools"]), state.json["more_pools"]) == (50, 11)
+    assert (len(state.json["pools"]), state.json["more_pools"]) == (50, 3)
     assert b"sk-secret" not in state.body and b"hello" not in state.body

@@ -90,6 +90,14 @@ def test_asking_tells_the_wait_and_spends_nothing(sandbox, front):
     assert (wait["cap"], sandbox.stats.received) == ("1 requests/min", 1)
 
 
+def test_asking_heeds_priority(sandbox, front, stack):
+    door, ask = front(sandbox, "1 request/min"), "/paceline/wait/v1/chat/completions"
+    door.call()
+    stack.callback(door.begin().close)
+    door.until(waiting=1)
+    assert [door.call(ask, headers={"x-paceline-priority": rank}).json["place"] for rank in "01"] == [2, 1]
+
+
 def test_a_full_line_answers_at_once(sandbox, front, stack):
     door = front(sandbox, "1 request/min", top="max_calls = 2")
     door.call()

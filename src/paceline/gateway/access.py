@@ -40,10 +40,6 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.strip().encode(errors="replace")).digest()
 
 
-class _TokenHolder(Caller, frozen=True):
-    token_digest: bytes = b""  # two gateways may use one name for different people, and they share a cache
-
-
 class Access:
     def __init__(self, config: Config, token: str = "") -> None:
         self._callers: dict[bytes, Caller] = {}
@@ -55,7 +51,7 @@ class Access:
         for name, token, limits in tokens:
             if twin := self._callers.get(_digest(token)):
                 raise InputError(f"callers.{name}.token_env: '{twin.name}' has the same token. Give each its own.")
-            self._callers[_digest(token)] = _TokenHolder(name, limits, _digest(token))
+            self._callers[_digest(token)] = Caller(name, limits, token_digest=_digest(token))
         local = is_loopback(config.host)
         if not local and not tokens:
             raise InputError(
