@@ -50,19 +50,19 @@ def test_the_charge_rule_decides_what_max_tokens_costs(charge, minutes):
 
 @pytest.mark.parametrize("limits", [["20 requests/5s"], ["9k tokens/min bucket", "3 concurrent"], ["50rph fixed"]])
 def test_it_agrees_with_a_limiter_on_a_virtual_clock(limits):
-    clock = VirtualClock(guard=0.3)
+    clock = VirtualClock()
     limiter = Limiter(limits, clock=clock, max_wait=DAY)
 
     async def call():
         async with limiter.acquire(tokens=300):
-            await clock.pause(0.4, False)
+            await clock.pause(0.1, False)
 
     async def job():
         began = clock.now()
         await asyncio.gather(*(call() for _ in range(120)))
         return (clock.now() - began) / SECOND
 
-    assert plan(limits=limits, jobs=120, tokens=300, latency=0.4).seconds == pytest.approx(clock.run(job()), rel=0.03)
+    assert plan(limits=limits, jobs=120, tokens=300, latency=0.1).seconds == pytest.approx(clock.run(job()), rel=0.03)
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -143,4 +143,5 @@ def _ranking(plans: Sequence[Plan]) -> Iterator[list[str]]:
         left_out = sum(found.calls for found in one.too_large)
         finish = f"never: {left_out:,} too large" if left_out else spell_seconds(one.seconds or 0)
         cost = "unknown" if one.dollars is None else spell_dollars(one.dollars)
-        yield [one.profile, finish, one.too_large[0].cap if left_out else one.tightest or "", cost]
+        tightest = next((use.cap for use in one.caps if use.binds), "none binds")
+        yield [one.profile, finish, one.too_large[0].cap if left_out else tightest, cost]

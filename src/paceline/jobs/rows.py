@@ -96,7 +96,7 @@ def parse_row(line: bytes, number: int, offset: int = 0) -> Row | None:
             url = checked_path(envelope.url)
         else:
             url = MESSAGES if envelope.params and not envelope.body else path_from_shape(body)
-        method = (envelope.method or "POST").upper()
+        method = (envelope.method or "POST").strip().upper()
         if method not in METHODS:
             raise InputError(f"its `method` must be one of {', '.join(METHODS)}.")
         named = custom_id is not None and custom_id != ""

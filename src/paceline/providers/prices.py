@@ -28,7 +28,7 @@ def price(
 
     Cache reads and writes are parts of `input_tokens`. At a "generic" provider, the model's maker sets the price.
     """
-    if (tariff := _tariff(provider, model)) is None:
+    if not model or (tariff := _tariff(provider, model)) is None:
         return None
     thresholds, tiers = tariff
     rates = tiers[bisect_left(thresholds, input_tokens)]

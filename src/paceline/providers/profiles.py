@@ -83,7 +83,7 @@ def read_profiles(toml: str) -> dict[str, Profile]:
         tables = tomllib.loads(toml)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"The profiles are not valid TOML: {error}.") from None
-    if (version := tables.pop("version", FORMAT)) != FORMAT:
+    if (version := tables.pop("version", FORMAT)) not in (FORMAT, str(FORMAT)):
         raise InputError(f"The profiles are in format {version!r}, and this Paceline reads {FORMAT}. Upgrade Paceline.")
     profiles: dict[str, Profile] = {}
     for name, table in tables.items():

@@ -8,7 +8,7 @@ measured on a sample of the line, and the lots are spaced by it.
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
-from math import ceil, exp
+from math import ceil
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from paceline.governor.clock import GUARD
 from paceline.quota import DAY, NOTHING, SECOND, Cap, Cost, Ledger, Meter, Shortfall, open_meter, reopen_meter
 from paceline.study.lots import Line, Lot
+from paceline.study.refunds import bucket_stand_in, window_stand_ins
 
 EXACT = 10_000  # the longest line that a plan plays call by call
 ROUGH = 1_500  # the same, for the many runs behind its advice
@@ -25,6 +26,7 @@ FIRST_ANSWER = SECOND  # a cold pool sends one call, and waits this long at most
 _LOTS_TO_A_CAP = 12
 _ROUNDS_TO_A_SAMPLE = 30
 _DEEP_REFUND, _MANY_CALLS = 4, 100
+_NEXT_TO_NOTHING = 1e-3
 _CALENDAR_RANGE = 1000 * 365 * DAY
 
 
@@ -73,7 +75,7 @@ def schedule(line: Line, caps: Sequence[Cap], setting: Setting, budget: int = EX
     for cap in list(caps):
         in_flight, settled = line.room(cap), line.room(cap, settled=True)
         if size > 1 and in_flight < _LOTS_TO_A_CAP * size and max(_DEEP_REFUND * in_flight, _MANY_CALLS) < settled:
-            stand_ins, setting = _counted_in_calls(cap, in_flight, min(settled, 1e15), setting)
+            stand_ins, setting = _counted_in_calls(cap, line, setting)
             caps = [*(other for other in caps if other != cap), *stand_ins]
     for cap in caps:
         if 2 * _ROUNDS_TO_A_SAMPLE * line.room(cap, settled=True) > len(line):  # a sample would be most of the line
@@ -89,22 +91,15 @@ def schedule(line: Line, caps: Sequence[Cap], setting: Setting, budget: int = EX
     return Schedule(steps, gap, ends, coarse)
 
 
-def _counted_in_calls(cap: Cap, in_flight: float, settled: float, setting: Setting) -> tuple[list[Cap], Setting]:
-    """A cap that refunds most of each charge takes too many calls to settle down for a sample to show its pace.
-
-    It acts as two: one on the calls in flight, and one on the calls in a window.
-    """
-    usable = 1.0
-    if cap.mechanism != "bucket":  # a window also loses what calls in flight hold of it
-        turnover = cap.window / max(1, setting.latency) * in_flight / settled
-        usable = 1 - exp(-turnover) if cap.mechanism in ("fixed", "calendar") else turnover / (1 + turnover)
-        usable *= 1 - 1 / max(in_flight, 1) + 1 / settled  # and the last call needs room for its whole charge
-    calls = replace(cap, unit="requests", amount=max(1, round(settled * usable)))
-    meter, spent = open_meter(calls), setting.open(cap).used(setting.start) / cap.amount
+def _counted_in_calls(cap: Cap, line: Line, setting: Setting) -> tuple[list[Cap], Setting]:
+    charge, cost = cap.amount / line.room(cap), max(_NEXT_TO_NOTHING, cap.amount / line.room(cap, settled=True))
+    used = setting.open(cap).used(setting.start)
     if cap.mechanism == "bucket":
-        spent += 1 / max(in_flight, 1) - 1 / settled
-    meter.charge(setting.start, round(spent * calls.amount), setting.start)
-    return [Cap("concurrent", max(1, int(in_flight))), calls], replace(setting, stand_ins=(*setting.stand_ins, meter))
+        return [bucket_stand_in(cap, charge, cost, setting.latency, max(0, cap.amount - used), len(line))], setting
+    stand_ins = window_stand_ins(cap, charge, cost, setting.latency)
+    meter = open_meter(stand_ins[0])
+    meter.charge(setting.start, used * meter.cap.amount // cap.amount, setting.start)
+    return stand_ins, replace(setting, stand_ins=(*setting.stand_ins, meter))
 
 
 def _play(line: Line, ledger: Ledger, setting: Setting, size: int, gap: float) -> list[Step]:
