@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from paceline.batch import run_batch, runner
+from paceline import run_batch
+from paceline.batch import runner
 from paceline.providers import PROVIDERS
 from paceline.sandbox import Sandbox
 

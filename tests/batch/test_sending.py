@@ -43,6 +43,7 @@ def test_a_broken_row_is_named_before_anything_is_sent(job):
     ("kind", "body", "saved", "code"),
     [
         ("application/json", '{\n "a": 1.10,\n "b": "x y"\n}', {"a": 1.1, "b": "x y"}, None),
+        ("application/json", '{"a": "x\u2028y\x85"}', {"a": "x\u2028y\x85"}, None),
         ("audio/mpeg", b"\xff\xfb", {"base64": "//s="}, None),
         ("text/html", "<p>Log in\n", "<p>Log in\n", "bad_response"),
         ("application/json", '{"cut', '{"cut', "bad_response"),
@@ -127,6 +128,14 @@ def test_a_model_that_waits_holds_up_no_other_and_cancelling_loses_nothing(job):
 
     asyncio.run(main())
     assert len(job.answers()) == 101
+
+
+def test_the_blocking_function_names_its_twin_in_a_running_loop(job):
+    async def main():
+        job.write(job.rows(1)).run()
+
+    with pytest.raises(InputError, match="run_batch_async"):
+        asyncio.run(main())
 
 
 def test_concurrency_is_a_ceiling_over_all_models(job):

@@ -11,6 +11,8 @@ from msgspec import Raw, Struct
 from paceline.jobs import Row
 
 VERSION = 1
+# JSON allows these in a string, but `str.splitlines` and some editors would break the line at them.
+_LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 
 
 class Response(Struct, gc=False):
@@ -47,7 +49,11 @@ _check = msgspec.json.Decoder(Raw).decode
 
 
 def as_line(result: Result) -> bytes:
-    return _encode(result) + b"\n"
+    line = _encode(result)
+    if not line.isascii():
+        for character, escape in _LINE_BREAKS:
+            line = line.replace(character, escape)
+    return line + b"\n"
 
 
 def new_id() -> str:
