@@ -41,6 +41,7 @@ class Party:
         self.key = key  # None for what is left of a rejected request, which nobody else joins
         self.members: OrderedDict[Member, None] = OrderedDict()
         self.weight = NOTHING
+        self.merges = key is None  # once the request cap has held it back, for as long as anyone is in it
 
     @property
     def first(self) -> Member:
@@ -86,8 +87,9 @@ class Merging:
         call, riders = me.call, [me]
 
         def on_turn() -> Outgoing:
-            merges = len(party.members) > 1 and (party.key is None or _last_wait(party, me, 1).unit == "requests")
-            room = call.pacer.room(call.outgoing) if merges else 0
+            if len(party.members) > 1 and not party.merges:
+                party.merges = _last_wait(party, me, 1).unit == "requests"
+            room = call.pacer.room(call.outgoing) if party.merges else 0
             with self._lock:
                 riders[:] = _as_many_as_fit(party, room)
                 for rider in reversed(riders):
