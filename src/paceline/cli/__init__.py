@@ -1,5 +1,6 @@
 """The command line. Each command lives in its own module, loaded only when it is asked for."""
 
+import os
 import sys
 
 from cyclopts import App
@@ -30,6 +31,9 @@ def main(arguments: list[str] | None = None) -> int:
         app.command(f"paceline.cli.{name}:command", name=name, help=summary, sort_key=order)
     try:
         return int(app(arguments, result_action="return_value") or 0)
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except (PacelineError, OSError) as error:
         print(f"paceline: {error}", file=sys.stderr)
         return BAD_INPUT

@@ -78,7 +78,9 @@ class Admission:
         own = [one for one in self.obstacles(ticket, ticket.cost, cautious=False) if not one.brief]
         if final := next((one for one in own if one.final), None):
             return final, None
+        refund = (ticket.cost - ticket.expected(self.books[-1], ticket.weight, 1)).at_least(NOTHING)
         total = ticket.expected(self.books[-1], ahead, ahead.concurrent) + ticket.cost
+        total -= refund.times(self.held.concurrent)  # the calls in flight are taken to be like this one
         knowledge = self.books[-1].knowledge
         shown = {gauge.meter.cap: gauge.cap for gauge in knowledge.gauges.values()} if knowledge else {}
         for meter in self.meters():

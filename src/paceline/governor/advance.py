@@ -4,7 +4,7 @@ An advance is charged like one large call, and what is not drawn is refunded. It
 left of each cap, and lasts a small part of the shortest window, so it delays nobody by more than merged entries do.
 """
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from paceline.governor.admission import Admission
 from paceline.governor.book import Book
@@ -46,7 +46,7 @@ class Advance:
 
     def __init__(self, admission: Admission, size: Cost, slots: int, span: int, journey: int, steady: int) -> None:
         """`size.concurrent` counts calls, and `slots` is how many the line may have in flight."""
-        self.size, self.left, self.slots = size, Cost(*astuple(size)[:-1]), slots
+        self.size, self.left, self.slots = size, replace(size, concurrent=0), slots
         self.calls, self.until, self.dated = 0, steady + span, admission.now + span + journey
         self.pool = Book(knowledge=admission.books[-1].knowledge)  # only read, to price calls
         for book in admission.books:
@@ -68,7 +68,7 @@ class Advance:
         return True
 
     def drawn(self) -> Cost:
-        return Cost(*astuple(self.size - self.left)[:-1], self.calls)
+        return replace(self.size - self.left, concurrent=self.calls)
 
 
 def take_advance(admission: Admission, demand: Demand, guard: int, steady: int) -> Advance | None:

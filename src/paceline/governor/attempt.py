@@ -9,7 +9,7 @@ from paceline.learning.knowledge import Knowledge
 from paceline.learning.obstacle import Obstacle
 from paceline.providers.charging import final
 from paceline.providers.model import Reading, Refusal, Request, Usage
-from paceline.quota import NOTHING, Cap, Cost, Ledger
+from paceline.quota import NOTHING, Cap, Cost
 
 ONE_REQUEST = Cost(1)
 
@@ -84,12 +84,7 @@ class Attempt(Ticket):
 
     def redate(self, books: list[Book], was: int, arrives: int, now: int) -> None:
         super().redate(books, was, arrives, now)
-        knowledge = self._own_knowledge(books, now)
-        Ledger(knowledge.meters()).redate(self.cost, was, arrives, now)
-        self.stamp.arrived = arrives
-        if arrives > was:
-            self.stamp.sent = min(now, arrives)
-        knowledge.last_arrival = max(knowledge.last_arrival, arrives)
+        self._own_knowledge(books, now).redate(self.stamp, was, arrives, now)
 
     def settle(self, books: list[Book], actual: Cost, now: int) -> None:
         super().settle(books, actual, now)
@@ -120,7 +115,7 @@ class Attempt(Ticket):
             knowledge.assume(assumed, now)
         if refusal:
             in_flight = sum(lease.held.concurrent for lease in books[-1].leases.values())
-            knowledge.refused(self.stamp, refusal, readings, in_flight, now)
+            knowledge.refused(self.request, self.stamp, refusal, readings, in_flight, now)
         elif success:
             knowledge.accepted(self.stamp, now)
         else:

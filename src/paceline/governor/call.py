@@ -152,7 +152,7 @@ class Call:
         pool.answered, pool.refused = pool.answered or status < 400, pool.refused or refusal is not None
         ran = status not in _SURELY_UNRUN if refusal and status >= 500 else not refusal and not 300 <= status < 500
         ran = ran or bool(usage and usage.output_tokens)
-        counted = refusal is None or request.metering.refusals_count
+        counted = refusal is None or refusal.kind == "overloaded" or request.metering.refusals_count
 
         def note(books: list[Book], now: int) -> None:
             attempt.answered(books, now, readings, assumed, usage, refusal, status < 400)

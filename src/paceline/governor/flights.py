@@ -2,7 +2,7 @@
 
 import gc
 
-from msgspec.structs import astuple
+from msgspec.structs import replace
 
 from paceline.governor.book import Book
 from paceline.governor.clerk import Note
@@ -22,7 +22,7 @@ class Flights:
 
     @property
     def held(self) -> Cost:
-        return Cost(*astuple(self._beyond_slots)[:-1], len(self.tickets))
+        return replace(self._beyond_slots, concurrent=len(self.tickets))
 
     def take_off(self, ticket: Ticket) -> None:
         self.tickets.add(ticket)

@@ -117,9 +117,11 @@ class Gate:
 
     def look(self, question: Callable[[Admission], Result]) -> Result:
         """Ask something of the books as they are, without joining the line."""
-        return self.clerk.look(
-            lambda *seen: question(Admission(*seen, self.owner, self.flights.held, ())), _ON_A_THREAD
-        )
+
+        def ask(books: list[Book], caps: tuple[Caps, ...], now: int) -> Result:
+            return question(Admission(books, caps, now, self.owner, self.flights.held, ()))
+
+        return self.clerk.look(ask, _ON_A_THREAD)
 
     def square_up(self) -> None:
         """Give back what was paid ahead and record all that is pending, so that the books show what has been spent."""
@@ -297,7 +299,7 @@ class Gate:
             elif self.store.shared or (outcome.needs_an_end and self.clock is REAL_TIME):
                 delay = min(delay, _POLL_FOR_NEWS)
         elif self._advance:
-            return self._alarm.ring_by(self._advance.until)
+            delay = self._advance.until - self.clock.steady()
         elif self.flights.tickets and self.store.shared:
             delay = RENEWAL
         if delay < NEVER // 2 or self.line:
@@ -317,7 +319,12 @@ def _after_fork() -> None:
     for gate in gates:
         gate._start_afresh(gate.clerk.terms)
         if not gate.store.shared:  # the books are copies, in which the parent's leases would last for ever
-            gate.store.update(gate.clerk.terms.keys, lambda books: [book.leases.clear() for book in books], 1)
+            gate.store.update(gate.clerk.terms.keys, _drop_leases, 1)
+
+
+def _drop_leases(books: list[Book]) -> None:
+    for book in books:
+        book.leases.clear()
 
 
 def square_up_all() -> None:

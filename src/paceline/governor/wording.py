@@ -20,7 +20,7 @@ def give_up(pool: str, obstacles: list[Obstacle], now: int, bounded: bool) -> Qu
     elif worst.kind == "out_of_credit":
         advice = "Add credit or raise the spend limit."
     elif bounded:
-        advice = "That is past the longest wait allowed: try again later, or raise max_wait."
+        advice = "That is past the longest wait allowed: try again later, or allow a longer one (max_wait)."
     else:
         advice = "Try again then, or set max_wait to wait that long."
     if worst.doubtful:
@@ -32,9 +32,10 @@ def give_up(pool: str, obstacles: list[Obstacle], now: int, bounded: bool) -> Qu
     return error
 
 
-def waiting(pool: str, wait: Wait) -> str:
+def waiting(pool: str, wait: Wait, bounded: bool) -> str:
     expected = "until a call ends" if wait.seconds is None else f"about {spell_duration(round(wait.seconds * SECOND))}"
-    return f"Calls to {pool} are queued for {wait.cap}: {expected}. Timeouts start only when a call is sent."
+    line = f"Calls to {pool} are queued for {wait.cap}: {expected}."
+    return line if bounded else f"{line} Timeouts start only when a call is sent."
 
 
 def _reason(obstacle: Obstacle, now: int) -> str:

@@ -13,6 +13,7 @@ class Tally(Struct, frozen=True, array_like=True, gc=False):
     charged: Cost = NOTHING
     surcharged: Cost = NOTHING
     refunded: Cost = NOTHING
+    delayed: Cost = NOTHING  # left later than it was charged, so that calls charged after it may have overtaken it
 
     def settled(self, reserved: Cost, actual: Cost) -> "Tally":
         change = actual - reserved
@@ -23,7 +24,7 @@ class Tally(Struct, frozen=True, array_like=True, gc=False):
             max(change.input_tokens, 0),
             max(change.output_tokens, 0),
         )
-        return Tally(self.charged, self.surcharged + more, self.refunded + (more - change))
+        return Tally(self.charged, self.surcharged + more, self.refunded + (more - change), self.delayed)
 
     def net(self, unit: Unit) -> int:
         return int(getattr(self.charged, unit) + getattr(self.surcharged, unit) - getattr(self.refunded, unit))
@@ -59,6 +60,10 @@ class Stamp(Struct):
     marks: dict[str, int]  # for each window, a total that falls only as entries expire
     by_rule: tuple[int, ...]  # net tokens so far, as each candidate rule would count them
     trying: tuple[str, ...] = ()  # the doubtful obstacles that it went through
+
+    def overtaken(self, tally: Tally, unit: Unit) -> int:
+        """What was charged before this call, but may have reached the provider after it."""
+        return int(getattr(self.just_before + tally.delayed - self.at_sending.delayed, unit))
 
     def part(self, price: Price, undrawn: Cost) -> "Stamp":
         """The stamp of one of the calls that this one paid for."""

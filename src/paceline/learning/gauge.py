@@ -16,6 +16,7 @@ from paceline.providers.model import Reading
 from paceline.quota import MINUTE, SECOND, Bucket, Cap, Mechanism, Meter, Window, open_meter, reopen_meter
 
 _USUAL_JITTER = SECOND // 10
+_SLOW_JOURNEY = SECOND * 15 // 100
 
 
 class Gauge(Struct, array_like=True):
@@ -98,7 +99,7 @@ class Gauge(Struct, array_like=True):
         overtaking, racing_surcharge, racing_refund = (stamp.at_arrival or tally).since(stamp.at_sending, unit)
         # The refill during the call's journey is left out below, and pays for an even flow of calls around it.
         journey = rate * (stamp.arrived - stamp.sent)
-        least -= max(0, getattr(stamp.just_before, unit) - journey) + racing_refund
+        least -= max(0, stamp.overtaken(tally, unit) - max(0, journey - rate * _SLOW_JOURNEY)) + racing_refund
         most += max(0, overtaking - journey) + racing_surcharge
         if self.cap.window <= MINUTE:
             self._watch_neighbour(least, most, stamp, now)
@@ -108,6 +109,8 @@ class Gauge(Struct, array_like=True):
         since = refunded - surcharged - later
         # Some providers write the headers when a long call ends, so more refill than we spent may be counted twice.
         low, high = least + since + min(refill, later + own_rate * SECOND), most + since + refill
+        if self.read_at:  # a refund that we heard of late may be in the reading already, and must not count twice
+            low -= refunded - racing_refund
         if last_arrival is not None:  # no admission takes a bucket below zero
             low = max(low, own_rate * (now - last_arrival) - surcharged)
         meter = self.meter
@@ -132,7 +135,7 @@ class Gauge(Struct, array_like=True):
         later, surcharged, refunded = tally.since(stamp.at_sending, unit)
         overtaking, racing_surcharge, racing_refund = (stamp.at_arrival or tally).since(stamp.at_sending, unit)
         since = refunded - surcharged - later
-        low = left - reading.rounding - getattr(stamp.just_before, unit) - racing_refund + since
+        low = left - reading.rounding - stamp.overtaken(tally, unit) - racing_refund + since
         if self.read_at and reading.name in stamp.marks:
             expired = stamp.marks[reading.name] - self.mark(tally, now)
             high = left + reading.rounding + overtaking + racing_surcharge + since + max(0, expired)

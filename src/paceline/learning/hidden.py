@@ -11,10 +11,18 @@ from paceline.quota import MINUTE, SECOND, Bucket, Cap, Window
 _SLOTS, _MEASURED = "slots", "measured"
 _LONGEST_CYCLE = 2 * MINUTE
 _MOST_GUESSES = 16
+_STEPS = 60
 
 
 def guess_name(cap: Cap) -> str:
     return f"{cap.unit}/{cap.window}"
+
+
+def _spread(meter: Window, amount: int, first: int, last: int) -> None:
+    """Nobody knows when the rest of a full window clears, so let it go evenly: that is right for a bucket too."""
+    for step in range(1, _STEPS + 1):
+        if part := amount * step // _STEPS - amount * (step - 1) // _STEPS:
+            meter.hold(first + max(0, last - first) * step // _STEPS, part)
 
 
 class HiddenCaps(Struct, array_like=True):
@@ -45,8 +53,10 @@ class HiddenCaps(Struct, array_like=True):
         elif isinstance(meter, Window) and (unseen := used - own - meter.used(now)) > 0:
             if cap.mechanism == "calendar" or (cap.kind == "period_cap" and not refusal.wait):
                 meter.charge(now, unseen, now)
-            elif refusal.wait:
-                meter.hold(now + refusal.wait, unseen)
+            elif cap.kind == "period_cap":
+                meter.hold(now + (refusal.wait or 0), unseen)
+            else:
+                _spread(meter, unseen, now + (refusal.exact_wait or refusal.wait or 0), now + cap.window)
 
     def too_many_at_once(self, stamp: Stamp, in_flight: int, now: int) -> None:
         """Each refusal of a wave takes one slot off its height, which leaves the number that got through."""
@@ -66,7 +76,9 @@ class HiddenCaps(Struct, array_like=True):
             second = Cap(cap.unit, amount, cap.window * amount // max(cap.amount, 1), "bucket", origin="learned")
             guess = self.guesses[name] = Guess.open(second, MINUTE, now)
         elif stamp.sent >= guess.changed_at and not guess.fall_back(now):
-            guess.scale(0.9, now)
+            old = guess.meter.cap  # it may slide, and then allows no burst: go a little slower, and evenly
+            amount = min(old.amount, max(2, old.amount // 10))
+            guess.set(replace(old, amount=amount, window=round(old.window * amount / old.amount / 0.9)), now)
         if isinstance(guess.meter, Bucket):
             guess.meter.set_level(now, 0)
 

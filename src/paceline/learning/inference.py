@@ -5,7 +5,7 @@ from paceline.quota import DAY, HOUR, MILLISECOND, MINUTE, MONTH, SECOND, Mechan
 
 _COMMON = (MINUTE, DAY, HOUR, SECOND)  # likeliest first
 _RARE = (10 * SECOND, 5 * SECOND, 15 * SECOND, 20 * SECOND, 30 * SECOND)
-_WINDOWS = sorted((*_COMMON, *_RARE, 7 * DAY, MONTH))
+_WINDOWS = sorted((*_COMMON, *_RARE, 2 * SECOND, 3 * SECOND, 7 * DAY, MONTH))
 
 
 def infer_shape(reading: Reading) -> tuple[int, Mechanism] | None:

@@ -119,16 +119,23 @@ class Knowledge(Struct, array_like=True):
         return self._charge(Price(cost, NOTHING, DEFAULT_RULE, 0), self.ramp.peak + 1, (), now, arrives)
 
     def _charge(self, price: Price, in_flight: int, trying: tuple[str, ...], now: int, arrives: int) -> Stamp:
-        charged, half_guard = self.tally.charged, (arrives - now) // 2
+        charged, half_guard = self.tally.charged + self.tally.delayed, (arrives - now) // 2
         since, newer, _ = self.recent
         if now - since >= half_guard or in_flight == 1:
             self.recent = now, charged, newer if now - since < 2 * half_guard and in_flight > 1 else charged
-        self.tally = replace(self.tally, charged=charged + price.cost)
+        self.tally = replace(self.tally, charged=self.tally.charged + price.cost)
         self.last_arrival = max(self.last_arrival, arrives)
         Ledger(self.meters()).charge(price.cost, now, arrives)
         marks = {name: one.mark(self.tally, now) for name, one in self.gauges.items() if one.cap.mechanism != "bucket"}
         just_before = charged - self.recent[2]
         return Stamp(price, now, arrives, self.tally, None, just_before, in_flight, marks, self.rules.spent, trying)
+
+    def redate(self, stamp: Stamp, was: int, arrives: int, now: int) -> None:
+        Ledger(self.meters()).redate(stamp.price.cost, was, arrives, now)
+        stamp.arrived, self.last_arrival = arrives, max(self.last_arrival, arrives)
+        if arrives > was:
+            stamp.sent = min(now, arrives)
+            self.tally = replace(self.tally, delayed=self.tally.delayed + stamp.price.cost)
 
     def read(
         self, request: Request, stamp: Stamp, readings: list[Reading], usage: Usage | None, admitted: bool, now: int
@@ -174,20 +181,24 @@ class Knowledge(Struct, array_like=True):
                 elif name in self.gauges and self.gauges[name].read_at < stamp.sent:
                     del self.gauges[name]
 
-    def refused(self, stamp: Stamp, refusal: Refusal, readings: list[Reading], in_flight: int, now: int) -> None:
+    def refused(
+        self, request: Request, stamp: Stamp, refusal: Refusal, readings: list[Reading], in_flight: int, now: int
+    ) -> None:
         if refusal.kind == "overloaded":
             return
         if refusal.kind == "concurrency":
             self.hidden.too_many_at_once(stamp, in_flight, now)
             return
         self.trials.postpone(now)
+        if refusal.requested and refusal.unit == "tokens":
+            self.rules.refused(refusal.requested, request, stamp.price.prompt)
         if refusal.kind == "too_large":
             if refusal.cap and not self._gauges_of(refusal):
                 self.hidden.state(refusal.cap, now)
             return
         self.pause.extend(refusal.kind, refusal.wait, stamp.sent, now)
         self.ramp.peak = 1  # callers resume one by one
-        if refusal.kind != "out_of_credit" and not self._explain(stamp, refusal, readings, now):
+        if refusal.kind != "out_of_credit" and not self._explain(request, stamp, refusal, readings, now):
             self.ramp.scouting_since = min(self.pause.until, now + STANDSTILL)
             if refusal.kind != "period_cap":
                 self.hidden.unexplained()
@@ -200,6 +211,9 @@ class Knowledge(Struct, array_like=True):
             if assumed.input_tokens is None:
                 assumed = replace(assumed, input_tokens=self.calibration.predict(request)[1])
             actual = actual.at_least(final(price.rule, request, price.prompt, assumed))
+        if (rule := self.rules.current(request)) != price.rule:  # no refund that the provider's own rule does not make
+            truth = final(rule, request, price.prompt, usage)
+            actual = truth.at_least(price.cost + truth - upfront(rule, request, price.prompt))
         if usage and self.rules.doubts(request):
             for rule in CANDIDATES:
                 actual = actual.at_least(final(rule, request, price.prompt, usage))
@@ -224,7 +238,7 @@ class Knowledge(Struct, array_like=True):
         self.born += by
         self.last_arrival += by
         self.recent = (self.recent[0] + by, *self.recent[1:])
-        self.rules.previous = None
+        self.rules.previous, self.rules.blind_until = None, self.rules.blind_until + by
         for gauge in self.gauges.values():
             gauge.shift(by)
         for part in (self.hidden, self.ramp, self.pause, self.trials):
@@ -240,9 +254,11 @@ class Knowledge(Struct, array_like=True):
             and refusal.limit in (None, gauge.cap.amount)
         }
 
-    def _explain(self, stamp: Stamp, refusal: Refusal, readings: list[Reading], now: int) -> bool:
+    def _explain(self, request: Request, stamp: Stamp, refusal: Refusal, readings: list[Reading], now: int) -> bool:
         """Learn from a refusal for rate, and say whether the cap behind it is now known."""
         suspects, most = self._gauges_of(refusal), stamp.price.cost + stamp.price.hold
+        if request.metering.rule is None:
+            most = most.at_least(upfront("refund", request, stamp.price.prompt))
         shown = [reading for reading in readings if reading.name in suspects and reading.remaining is not None]
         for reading in shown:
             if (reading.remaining or 0) - reading.rounding < max(1, refusal.requested or getattr(most, reading.unit)):

@@ -7,7 +7,7 @@ from paceline.quota import SECOND
 _SHORTEST_BASELINE = SECOND
 _LONGEST_BASELINE = 15 * SECOND
 _MEMORY = 10 * SECOND
-_MOST = 0.9  # leave ourselves enough of the refill to keep measuring
+_MOST = 0.85  # leave ourselves enough of the refill to keep measuring
 
 
 class Neighbour(Struct, array_like=True):
@@ -30,8 +30,8 @@ class Neighbour(Struct, array_like=True):
         expected = self.anchor + rate * baseline
         if self.anchor_at and baseline >= _SHORTEST_BASELINE and high < expected:
             self.share = min(_MOST, 1.1 * (expected - (low + high) / 2) / (rate * baseline))
-            self.margin = cost + round(self.share * rate * 0.3 * SECOND)
-            self.until = now + _MEMORY + 2 * (now - sent)
+            self.margin = min(cost, round(expected - high)) + round(self.share * rate * 0.3 * SECOND)
+            self.until = now + min(_MEMORY, 2 * baseline) + 2 * (now - sent)
         if not self.anchor_at or low > expected or (baseline > _LONGEST_BASELINE and high - low < expected - high):
             self.anchor_at, self.anchor = sent, low
 

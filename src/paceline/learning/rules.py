@@ -56,24 +56,32 @@ class RuleFinder(Struct, array_like=True):
             refilled = remaining + rate * (stamp.sent - sent)
             if refilled < reading.limit and stamp.sent > sent and not stamp.just_before.requests > 2:
                 drop = refilled - reading.remaining
-                self._score([abs(drop - (new - old)) for new, old in zip(stamp.by_rule, spent, strict=True)])
+                errors = [abs(drop - (new - old)) for new, old in zip(stamp.by_rule, spent, strict=True)]
+                self._score(errors, reserved=upfront("refund", request, prompt).output_tokens)
         self.previous = stamp.sent, reading.remaining, stamp.by_rule
+
+    def refused(self, requested: int, request: Request, prompt: int) -> None:
+        """A refusal that says how many tokens the call asked for shows the charge outright."""
+        if request.metering.rule is None:
+            self._match(requested, request, prompt)
 
     def _add(self, amounts: list[int]) -> None:
         self.spent = (self.spent[0] + amounts[0], self.spent[1] + amounts[1], self.spent[2] + amounts[2])
 
     def _match(self, used: int, request: Request, prompt: int) -> None:
-        """An unspent cap shows the first call's charge outright."""
+        """Take the rule that alone would charge `used`, as an unspent cap shows after its first call."""
         errors = {rule: abs(upfront(rule, request, prompt).tokens - used) for rule in CANDIDATES}
         best, second = sorted(CANDIDATES, key=errors.__getitem__)[:2]
         if errors[best] <= used / 10 and errors[second] > 2 * errors[best] + used / 20:
-            self.rule, self.sure = best, True
+            self.rule, self.sure, self.misfits, self.pairs = best, True, (0.0, 0.0, 0.0), 0
 
-    def _score(self, errors: list[float]) -> None:
+    def _score(self, errors: list[float], reserved: int) -> None:
         self.misfits = tuple(_MEMORY * old + new for old, new in zip(self.misfits, errors, strict=True))
         self.pairs += 1
         if self.pairs >= _PAIRS_TO_BE_SURE and self.rule:
             misfits = dict(zip(CANDIDATES, self.misfits, strict=True))
+            if self.rule != "after":  # while calls go one by one, a reservation and its refund cancel out unseen
+                misfits["after"] += 2 * reserved
             best = min(CANDIDATES, key=misfits.__getitem__)
             if misfits[best] < (0.6 if self.sure else 1) * misfits.get(self.rule, 0):
                 self.rule = best
