@@ -3,6 +3,7 @@
 import asyncio
 import json
 from dataclasses import dataclass
+from uuid import uuid4
 
 import pytest
 
@@ -29,9 +30,9 @@ class Answered:
 
 
 class Client:
-    def __init__(self, url, limits=None, *, wire=None, clock=None, max_wait=None, **switches):
+    def __init__(self, url, limits=None, *, wire=None, clock=None, max_wait=None, account=None, **switches):
         self.url, self.wire, self.clock, self.tally = url, wire, clock, Tally()
-        pacer = Pacer(limits=limits, store="memory", clock=clock, max_wait=max_wait, account=str(id(self)))
+        pacer = Pacer(limits=limits, store="memory", clock=clock, max_wait=max_wait, account=account or uuid4().hex)
         self.send = with_savings(pacer, Savings(**switches), self.tally)
 
     async def open(self, path, body, **headers):

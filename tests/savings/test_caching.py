@@ -27,7 +27,7 @@ def test_a_thousand_calls_with_a_hundred_bodies_make_a_hundred_and_then_none(cli
             return paced.together([paced.chat(f"secret {n % 100}", temperature=0) for n in range(1000)])
         return paced.run(in_turn())
 
-    first, second = client(sandbox.url, cache=True), client(sandbox.url, ["1 request/day"], cache=True)
+    first, second = (client(sandbox.url, limits, cache=True, account="ours") for limits in (None, "1 request/day"))
     answers = job(first)
     assert [each.json["choices"][0]["message"]["content"] for each in answers] == [
         f"You said: secret {n % 100}" for n in range(1000)
