@@ -2,8 +2,9 @@ import json
 from pathlib import Path
 
 import pytest
+from openai import OpenAI
 
-from paceline import InputError, plan
+from paceline import InputError, Sandbox, pace, plan
 from paceline.profiles_file import all_profiles, find_profile
 from paceline.providers.profiles import published_profiles
 
@@ -45,6 +46,14 @@ def test_a_users_profiles_add_to_and_replace_the_built_in_ones(own, saved):
     own.write_bytes(saved(SAMPLE.read_bytes()))
     assert (find_profile("my-plan").date, find_profile("my-plan").metering.rule) == ("2027-01-05", "larger")
     assert plan("groq-free", jobs=3, tokens=1).seconds == 60
+
+
+def test_on_live_calls_the_headers_override_a_profile(own):
+    own.write_text('[outdated]\nlimits = "2 requests/hour"')
+    with Sandbox(limits=["100 requests/hour bucket"]) as sandbox:
+        client = pace(OpenAI(base_url=sandbox.url + "/v1", api_key="key"), profile="outdated", max_wait=30)
+        answers = [client.embeddings.create(model="m", input="a") for _ in range(6)]
+    assert all(answer.data for answer in answers)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ def test_a_file_as_windows_saves_it_gives_the_same_rows(tmp_path):
     ("line", "cause"),
     [
         (CHAT[:-2], "not valid JSON"),
+        (CHAT + b"\r" + CHAT, "CR alone"),
         (b"[" + CHAT + b"]", "one JSON object"),
         (b'{"question": "secret"}', "not a request"),
         (b'{"input": "secret \xe9"}', "not UTF-8"),

@@ -109,6 +109,8 @@ def parse_row(line: bytes, number: int, offset: int = 0) -> Row | None:
         problem = f"it is not a request ({error}). Each line holds one JSON object."
     except msgspec.DecodeError as error:
         problem = f"it is not valid JSON ({error}). Each line holds one whole JSON object."
+        if b"}\r{" in line:
+            problem = "its rows are parted by CR alone. Save the file with LF or CRLF line endings."
     raise InputError(f"line {number}: {problem}")
 
 

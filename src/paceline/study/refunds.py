@@ -40,6 +40,6 @@ def bucket_stand_in(cap: Cap, charge: float, cost: float, latency: int, left: in
         in_flight = at_last + (at_first - at_last) * exp(-time * cost / (refund * max(1, latency)))
         return (left + refill * time - refund * max(1, in_flight)) / cost
 
-    ends = max(1, bisect_left(range(2**62), calls, key=sent_by))
+    ends = max(1, bisect_left(range(2**62), float(calls), key=sent_by))
     burst = max(1, int(min(calls - 1, max(at_first, calls - refill * ends / cost))))
     return replace(cap, unit="requests", amount=burst, window=max(1, round(burst * ends / max(1, calls - burst))))
