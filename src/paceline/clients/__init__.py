@@ -23,7 +23,7 @@ _UNSET = Savings()
 def pace(
     client: Client,
     *,
-    limits: str | Cap | Iterable[str | Cap] | None = None,
+    limits: str | Iterable[str | Cap] | None = None,
     profile: str | None = None,
     share: float = 1.0,
     max_wait: float | None = None,
