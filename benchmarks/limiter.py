@@ -2,7 +2,7 @@
 
     python -m benchmarks.limiter
 
-"Near a cap" has one slot, which is always in use, so the line cannot pay ahead and the store decides every step.
+"Near a cap" has a cap that is never reached, but leaves too little room to pay ahead, so the store decides every step.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from paceline import Limiter, VirtualClock
 from tests.redis_server import RedisServer
 
 FAR = ["1000M requests/min", "1000000M tokens/min", "100000M requests/day"]
-NEAR = [*FAR[:2], "1 concurrent"]
+NEAR = [*FAR[:2], "1000 requests/10ms"]
 ROUNDS, SECONDS = 5, 0.3
 Step = Callable[[], object]
 names = map(str, count())
@@ -106,7 +106,7 @@ def rate_of_one_process(limits: list[str], store: str, name: str) -> float:
 
 
 def share_one_pool(label: str, store: str) -> None:
-    for case, limits in ("", FAR), (" near a cap", [*FAR[:2], "4 concurrent"]):
+    for case, limits in ("", FAR), (" near a cap", NEAR):
         with multiprocessing.get_context("spawn").Pool(4) as workers:
             workers.map(time.sleep, [1] * 4, chunksize=1)  # so that they start together
             rate = sum(workers.starmap(rate_of_one_process, [(limits, store, next(names))] * 4, chunksize=1))
