@@ -2,7 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+NPM_INSTALL := npm install --no-package-lock --ignore-scripts --no-audit --no-fund
 NODE_APP := tests/gateway/node
+BENCH := .venv-bench
 
 .PHONY: demo test lint bench
 
@@ -19,11 +21,21 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
-	$(BIN)/python -m benchmarks
+# The peers stay out of .venv. token-throttle is among them from Python 3.12: `make bench PYTHON=python3.12`.
+bench: $(BENCH)/.ready
+	PACELINE_PEERS=$(BENCH)/peers $(BENCH)/bin/python -m benchmarks $(ONLY)
+
+$(BENCH)/.ready: pyproject.toml requirements-dev.txt
+	@echo "Installing Paceline and its peers into $(BENCH)"
+	$(PYTHON) -m venv $(BENCH) $(BENCH)/peers/litellm
+	$(BENCH)/bin/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[all]' pytest \
+		limits==5.8.0 'token-throttle==14.0.0; python_version >= "3.12"'
+	$(BENCH)/peers/litellm/bin/python -m pip install --quiet 'litellm[proxy]==1.108.36'
+	$(if $(shell command -v npm),$(NPM_INSTALL) --prefix $(BENCH)/peers/portkey @portkey-ai/gateway@1.15.2)
+	@touch $@
 
 $(NODE_APP)/node_modules: $(NODE_APP)/package.json
-	npm install --prefix $(NODE_APP) --no-package-lock --ignore-scripts --no-audit --no-fund
+	$(NPM_INSTALL) --prefix $(NODE_APP)
 	@touch $@
 
 $(BIN)/python:
