@@ -104,3 +104,13 @@ def test_a_bucket_loses_nothing_to_rounding():
         now = max([now, *(short.clears for short in ledger.shortfalls(Cost(1), now))])
         ledger.charge(Cost(1), now)
     assert now == at(1000)
+
+
+def test_a_refund_finds_a_call_that_was_charged_to_the_next_fixed_window():
+    ledger, journey = Ledger.open(parse_limits("100 tokens/10s fixed")), 300 * SECOND // 1000
+    ledger.charge(Cost(1, 10), 0, journey)
+    late = 98 * SECOND // 10
+    ledger.charge(Cost(1, 90), late, late + journey)
+    ledger.settle(Cost(1, 90), Cost(1, 20), late + journey, late + journey)
+
+    assert ledger.meters[0].used(11 * SECOND) == 20

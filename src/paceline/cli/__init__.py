@@ -28,7 +28,7 @@ INTERRUPTED = 130
 def main(arguments: list[str] | None = None) -> int:
     app = App(name="paceline", help="Run calls to a rate-limited API at the fastest pace its quota allows.")
     for order, (name, summary) in enumerate(COMMANDS.items()):
-        app.command(f"paceline.cli.{name}:command", name=name, help=summary, sort_key=order)
+        app.command(f"paceline.cli.{name}:command", name=name, help=summary, sort_key=order, version_flags=[])
     try:
         return int(app(arguments, result_action="return_value") or 0)
     except BrokenPipeError:  # a reader such as `head` has had enough

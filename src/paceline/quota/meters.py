@@ -55,9 +55,11 @@ class Window(Struct, array_like=True, tag="window"):
 
     def amend(self, now: int, change: int, arrived: int) -> None:
         cap = self.cap
-        if cap.mechanism in ("fixed", "calendar"):
-            index = bisect_right(self.expiries, arrived)
-            latest = arrived + cap.window if cap.mechanism == "fixed" else self._expiry(arrived, arrived)
+        if cap.mechanism == "calendar":
+            index, latest = bisect_right(self.expiries, arrived), self._expiry(arrived, arrived)
+        elif cap.mechanism == "fixed":  # a call that arrived just before a window's end was charged to the next
+            latest = arrived + cap.window
+            index = max(bisect_right(self.expiries, arrived), bisect_right(self.expiries, latest) - 1)
         else:
             index = bisect_left(self.expiries, arrived + cap.window)
             latest = arrived + cap.window + cap.window // CELLS if now < arrived + cap.window else 0
