@@ -87,7 +87,7 @@ def test_another_sites_page_can_neither_call_nor_read(sandbox, front, headers):
 
 
 def test_its_own_names_and_a_link_to_the_page_pass(sandbox, front):
-    door = front(sandbox, top='allowed_hosts = ["LLM.example"]')
+    door = front(sandbox, top='allowed_hosts = ["LLM.example:443"]')
     for headers in ({"host": "localhost:1"}, {"host": "[::1]:1"}, {"host": "llm.example"}, {"origin": door.url}):
         assert door.call(headers=headers).status == 200
     assert door.get("/", {"sec-fetch-site": "cross-site"}).status == 200

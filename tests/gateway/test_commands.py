@@ -15,22 +15,28 @@ EXEC = [sys.executable, "-m", "paceline", "exec"]
 NODE_APP = Path(__file__).with_name("node")
 
 
-def test_sigterm_finishes_calls_in_flight_and_in_line(provider, serve):
+def test_sigterm_finishes_calls_in_line_in_flight_and_being_read(provider, serve):
     sandbox = provider(latency=0.3)
     door = serve("--upstream", sandbox.url, "--limit", "1 concurrent")
+    sandbox.reply_next(200, {}, {"large": "x" * 20_000_000})
+    unread = door.begin()
+    door.until(answered=1)
     calls = [door.begin(), door.begin()]
     door.until(in_flight=1, waiting=1)
     door.process.terminate()
     assert [door.finish(call).status for call in calls] == [200, 200]
+    with pytest.raises(subprocess.TimeoutExpired):
+        door.process.wait(2.5)  # past the time that aiohttp itself would allow
+    assert len(door.finish(unread).json["large"]) == 20_000_000
     assert door.process.wait(10) == 0
 
 
 def test_a_call_that_outlasts_the_drain_gets_a_503(sandbox, serve, tmp_path):
     (path := tmp_path / "gateway.toml").write_text("drain = 0.1")
-    door = serve(str(path), "--upstream", sandbox.url, "--limit", "1 request/min", "--cache-all")
+    door = serve(str(path), "--upstream", sandbox.url, "--limit", "1 request/min", "--cache-all", "--account=a")
     assert [door.call().headers["x-paceline-cache"] for _ in range(2)] == ["miss", "hit"]
     call = door.begin(headers={"cache-control": "no-store"})
-    door.until(waiting=1)
+    assert door.until(waiting=1)["pools"][0]["account"] == "a"
     door.process.terminate()
     assert (door.finish(call).status, door.process.wait(10)) == (503, 0)
     assert "Traceback" not in door.process.stderr.read()
@@ -41,6 +47,9 @@ def test_a_call_that_outlasts_the_drain_gets_a_503(sandbox, serve, tmp_path):
     [
         (["serve", "--upstream", "api.openai.com"], "--upstream: "),
         (["serve", "--key-env", "KEY"], "needs --upstream"),
+        (["serve", "--upstream", "http://127.0.0.1:1", "--key-env", "NOT_SET_HERE"], "--key-env: "),
+        (["serve", "http://127.0.0.1:1"], "--upstream before"),
+        (["serve", "--profile", "nobody"], "paceline: Unknown profile"),
         (["serve", "--port", "99999"], "--port: "),
         (["serve", "--max-wait=-1"], "--max-wait: "),
         (["serve", "--limit", "fast"], "Cannot read the limit"),
@@ -57,6 +66,12 @@ def test_exec_passes_arguments_streams_and_the_exit_code():
     done = subprocess.run([*EXEC, "--", *program], input="in\n", capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (7, "in ['--help', '--', '-v']\n")
     assert "no call came through" in done.stderr
+
+
+def test_exec_keeps_the_exit_code_when_nobody_reads_the_summary():
+    with subprocess.Popen([*EXEC, "--", sys.executable, "-c", "exit(7)"], stderr=subprocess.PIPE) as process:
+        process.stderr.close()
+        assert process.wait(20) == 7
 
 
 def test_exec_of_a_missing_program_is_127(capsys):

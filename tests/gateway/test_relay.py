@@ -74,6 +74,15 @@ def test_a_stream_passes_chunk_by_chunk_and_a_hang_up_frees_its_slot(sandbox, fr
     assert door.call().status == 200
 
 
+def test_a_stream_of_known_length_is_not_held_back(provider, front):
+    sandbox = provider(event_gap=60)
+    sandbox.reply_next(200, {"content-type": "text/event-stream", "content-length": "4"}, [b"1\n", b"2\n"])
+    connection = front(sandbox).begin(body=STREAM)
+    with connection.getresponse() as response:
+        assert response.readline() == b"1\n"
+    connection.close()
+
+
 def test_a_caller_that_hangs_up_leaves_the_line_unsent(sandbox, front):
     door = front(sandbox, "1 request/min")
     door.call()

@@ -48,6 +48,12 @@ def test_a_model_that_is_named_in_the_path_is_routed_too(sandbox, front):
     assert door.call("/v1beta/models/gemini-flash:generateContent", {"contents": "hello"}).status == 200
 
 
+def test_a_call_that_spends_no_quota_is_routed_by_its_model_too(sandbox, front):
+    sandbox.reply_next(200, {}, {})
+    door = front(sandbox, more='models = ["small"]')
+    assert door.call("/v1/messages/count_tokens", headers={"anthropic-version": "2023-06-01"}).status == 200
+
+
 def test_a_call_that_no_upstream_takes_is_told_the_prefixes(sandbox, front):
     answer = front(sandbox, more='models = ["big"]').call()
     assert answer.status == 404 and "/main/" in answer.json["error"]["message"]
@@ -58,6 +64,8 @@ def test_a_call_that_no_upstream_takes_is_told_the_prefixes(sandbox, front):
     [
         ("/openai/v1/models", "https://api.openai.com/v1/models"),
         ("/openai/models?a=1", "https://api.openai.com/v1/models?a=1"),
+        ("/openai/v1?a=1", "https://api.openai.com/v1?a=1"),
+        ("/openai/v1x/v1", "https://api.openai.com/v1/v1x/v1"),
         ("/anthropic/v1/messages", "https://api.anthropic.com/v1/messages"),
         ("/groq/v1/models", "https://api.groq.com/openai/v1/models"),
         ("/groq/openai/v1/models", "https://api.groq.com/openai/v1/models"),

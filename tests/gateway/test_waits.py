@@ -51,6 +51,16 @@ def test_a_long_pause_reaches_callers_with_its_length(sandbox, front):
     assert sandbox.stats.received == 1
 
 
+def test_retry_after_is_left_out_only_where_no_wait_will_help(sandbox, front, stack):
+    door = front(sandbox, "1 concurrent", "100 tokens/min")
+    huge = door.call(body={"model": "small", "messages": [{"role": "user", "content": "word " * 1000}]})
+    assert (huge.status, huge.headers["retry-after"]) == (429, None)
+    sandbox.stall_next(60)
+    stack.callback(door.begin().close)
+    door.until(in_flight=1)
+    assert door.call(headers={"x-paceline-max-wait": "0"}).headers["retry-after"] == "1"
+
+
 def test_anthropics_sdk_gets_anthropics_shape(sandbox, front):
     client = anthropic.Anthropic(base_url=front(sandbox, "1 request/min").url, api_key="k", timeout=10)
     client.messages.create(model="claude", max_tokens=16, messages=HELLO)
@@ -65,6 +75,7 @@ def test_anthropics_sdk_gets_anthropics_shape(sandbox, front):
         ({}, None, None),
         ({"x-stainless-timeout": "NOT_GIVEN", "x-stainless-read-timeout": "10"}, None, 9),
         ({"x-stainless-timeout": "600"}, 30, 30),
+        ({"x-stainless-timeout": "10", "x-stainless-read-timeout": "600"}, None, 9),
         ({"x-server-timeout": "20"}, 30, 18),
         ({"x-stainless-timeout": "nan"}, 30, 30),
         ({"x-stainless-timeout": "-1"}, None, None),
@@ -87,6 +98,7 @@ def test_asking_tells_the_wait_and_spends_nothing(sandbox, front):
     assert door.call().status == 200
     wait = door.call(ask).json
     assert 50 < wait["seconds"] < 61
+    assert door.call("/paceline/wait").status == 404
     assert (wait["cap"], sandbox.stats.received) == ("1 requests/min", 1)
 
 
@@ -107,10 +119,11 @@ def test_a_full_line_answers_at_once(sandbox, front, stack):
     answer = door.call()
     assert answer.status == 429 and "line is full" in answer.json["error"]["message"]
     assert int(answer.headers["retry-after"]) >= 50 and "r=0" in answer.headers["ratelimit"]
+    assert answer.headers["ratelimit-policy"] == '"2 concurrent";q=2;qu="concurrent-requests"'
 
 
 def test_queued_bytes_are_bounded_and_given_back(sandbox, front):
-    door = front(sandbox, "1 request/min", top="max_body_mb = 1\nmax_queued_mb = 1")
+    door = front(sandbox, "1 request/min", top="max_body_mb = 1\nmax_queued_mb = 1", more="models = 'small'")
     large = {"model": "small", "messages": [{"role": "user", "content": "x" * 600_000}]}
     door.call()
     held = door.begin(body=large)

@@ -23,6 +23,7 @@ def command(
     limits: Limits = None,
     profile: ProfileName = None,
     share: Share = 1.0,
+    account: str | None = None,
     max_wait: float | None = None,
     store: StoreUrl = None,
     port: int = 0,
@@ -35,6 +36,8 @@ def command(
     ----------
     program
         The command and its arguments, after `--`.
+    account
+        A name for the quota, where several keys draw on one.
     max_wait
         The most seconds that any call may queue.
     port
@@ -49,10 +52,14 @@ def command(
         print(f"paceline: {variable} is set only in a .env file. Export it to have its calls paced.", file=sys.stderr)
     upstreams = {name: UpstreamConfig(url) for name, url in redirection.upstreams.items()}
     config = Config(upstreams=upstreams, savings=saving.savings(), drain=0)
-    gateway = Gateway(overridden(config, limits or (), profile, share, port=port, store=store, max_wait=max_wait))
+    gateway = Gateway(
+        overridden(config, limits or (), profile, share, account, port=port, store=store, max_wait=max_wait)
+    )
     code = run_loop(run_program(gateway, program, lambda: redirection.through(gateway.url)))
-    if not quiet:
-        print(f"paceline: {_summary(gateway)}", file=sys.stderr)
+    try:
+        print(end="" if quiet else f"paceline: {_summary(gateway)}\n", file=sys.stderr, flush=True)
+    except BrokenPipeError:  # as after `2>&1 | head`; Python's own last flush would change the exit code
+        sys.stderr = None
     return code
 
 

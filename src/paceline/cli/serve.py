@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from paceline.cli.saving_options import NO_SAVINGS, SavingOptions
 from paceline.cli.shared import Limits, ProfileName, Share, StoreUrl
 from paceline.errors import InputError
-from paceline.gateway.config import Config, UpstreamConfig, blaming, overridden, read_config
+from paceline.gateway.config import Config, UpstreamConfig, blaming, overridden, read_config, secret
 from paceline.gateway.process import serve
 from paceline.gateway.routes import split_base
 from paceline.gateway.server import Gateway
@@ -25,6 +25,7 @@ def command(
     limits: Limits = None,
     profile: ProfileName = None,
     share: Share = 1.0,
+    account: str | None = None,
     max_wait: float | None = None,
     store: StoreUrl = None,
     host: str | None = None,
@@ -42,6 +43,8 @@ def command(
         The base URL that calls go to.
     key_env
         The environment variable that holds the upstream's key. Without it, callers bring their own.
+    account
+        A name for the quota, where several keys draw on one.
     max_wait
         The most seconds that any call may queue.
     host
@@ -51,16 +54,22 @@ def command(
     token
         What callers must give as their API key. The variable keeps it out of the process list.
     """
+    if config and str(config).startswith(("http:", "https:")):
+        raise InputError("Write --upstream before a URL.")
     settings = read_config(config) if config else Config()
     if key_env and upstream is None:
         raise InputError("--key-env needs --upstream, since a key belongs to one host.")
     if upstream is not None:
         with blaming("--upstream"):
             split_base(upstream)
+        if key_env:
+            secret("--key-env", key_env)
         added = UpstreamConfig(upstream, key_env, default=True)
         others = {name: replace(own, default=False) for name, own in settings.upstreams.items()}
         settings = replace(settings, upstreams=others | {"default": added})
-    settings = overridden(settings, limits or (), profile, share, host=host, port=port, store=store, max_wait=max_wait)
+    settings = overridden(
+        settings, limits or (), profile, share, account, host=host, port=port, store=store, max_wait=max_wait
+    )
     gateway = Gateway(replace(settings, savings=saving.savings(settings.savings)), token)
     run_loop(serve(gateway, lambda: print(_greeting(gateway), file=sys.stderr)))
 

@@ -58,7 +58,7 @@ class Access:
                 f"The gateway will not listen on '{config.host}' without a token, since anyone who can reach it could "
                 "spend the quota. Set $PACELINE_TOKEN, or name callers in the file."
             )
-        self._hosts = {"127.0.0.1", "localhost", *(host.lower() for host in config.allowed_hosts)}
+        self._hosts = {"127.0.0.1", "localhost", *(_PORT.sub("", host.lower()) for host in config.allowed_hosts)}
         self._any_host = not local and not config.allowed_hosts  # its names are unknown, and the token guards it
 
     def __len__(self) -> int:

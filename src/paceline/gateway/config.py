@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from paceline.errors import InputError
+from paceline.governor.pacer import Pacer
 from paceline.providers import PROVIDERS
 from paceline.quota import parse_limits
 from paceline.savings import Savings
@@ -35,7 +36,7 @@ class UpstreamConfig(Struct, frozen=True):
     limits: tuple[str, ...] = ()
     profile: str | None = None
     share: Annotated[float, Meta(gt=0, le=1)] = 1.0
-    account: str | None = None
+    account: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
 
 
 class CallerConfig(Struct, frozen=True):
@@ -75,15 +76,22 @@ def read_config(path: Path) -> Config:
         return replace(_convert(table, Config), savings=savings)
 
 
-def overridden(config: Config, limits: Sequence[str], profile: str | None, share: float, **flags: Any) -> Config:
-    """With what the command line sets. Its limits, profile and share apply to each upstream."""
-    parse_limits(limits)
+def overridden(
+    config: Config, limits: Sequence[str], profile: str | None, share: float, account: str | None = None, **flags: Any
+) -> Config:
+    """With what the command line sets. Its limits, profile, share and account apply to each upstream."""
+    Pacer(limits=limits, profile=profile, share=share, account=account, store="memory")  # so that no key is blamed
     given = {name: value for name, value in flags.items() if value is not None}
     checked = _convert(given, Config, "--")
-    _convert({"share": share}, UpstreamConfig, "--")
     known = {name: UpstreamConfig() for name, provider in PROVIDERS.items() if provider.base_url}
     upstreams = {
-        name: replace(own, limits=(*own.limits, *limits), profile=profile or own.profile, share=min(share, own.share))
+        name: replace(
+            own,
+            limits=(*own.limits, *limits),
+            profile=profile or own.profile,
+            share=min(share, own.share),
+            account=account or own.account,
+        )
         for name, own in (config.upstreams or known).items()
     }
     return replace(config, upstreams=upstreams, **{name: getattr(checked, name) for name in given})

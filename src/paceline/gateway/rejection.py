@@ -13,5 +13,6 @@ class RejectionError(PacelineError):
 
     def response(self, url: str, headers: dict[str, str]) -> web.Response:
         """In the error shape of the API at `url`, so that the caller's SDK shows the message."""
-        body = error_body(read_request("POST", url, headers, b"{}"), self.status, f"Paceline: {self}", self.code)
+        request = read_request("POST", url, headers, b'{"model": "any"}')
+        body = error_body(request, self.status, f"Paceline: {self}", self.code)
         return web.Response(status=self.status, body=body, headers={"content-type": "application/json"} | self.headers)

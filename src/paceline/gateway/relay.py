@@ -1,7 +1,6 @@
 """One call, from the caller to its upstream and back."""
 
 import asyncio
-import math
 from collections import Counter
 from urllib.parse import quote
 
@@ -11,7 +10,7 @@ from paceline.errors import QuotaError
 from paceline.gateway.config import MEGABYTE, Config
 from paceline.gateway.rejection import RejectionError
 from paceline.gateway.routes import Routes, Upstream
-from paceline.gateway.tally import Outcome, Tally
+from paceline.gateway.tally import LINE_FULL, Outcome, Tally
 from paceline.gateway.waits import longest_wait, ratelimit_fields
 from paceline.governor.exchange import Caller, Outgoing, Reply, Wire
 from paceline.wires.aiohttp_wire import WIRE_ERRORS, describe
@@ -42,35 +41,36 @@ class Relay:
         # Each caller has an equal part of the room, so that none can fill it for the rest.
         self._max_calls = max(1, config.max_calls // max(1, callers))
         self._max_bytes = max(self._max_body, config.max_queued_mb * MEGABYTE // max(1, callers))
-        self.calls: Counter[str] = Counter()  # held now, by caller
-        self.bytes: Counter[str] = Counter()
+        self._calls: Counter[str] = Counter()  # held now, by caller
+        self._bytes: Counter[str] = Counter()
 
     async def relay(
         self, request: web.BaseRequest, target: str, headers: dict[str, str], caller: Caller | None, *, ask: bool
     ) -> web.StreamResponse:
         """Send the call on, or if the caller only wants to `ask`, say how long it would wait."""
         call = _Call(caller)
-        self.calls[call.caller] += 1
+        self._calls[call.caller] += 1
         try:
             body = await self._read_body(request, headers, call)
             _drop(headers, _NOT_UPSTREAM)
-            upstream, url = self._routes.choose(target, headers, body or b"")
+            upstream, url = self._routes.choose(target, headers, body)
             max_wait = longest_wait(headers, self._max_wait)
-            outgoing = Outgoing(request.method, url, headers, body or b"", max_wait=max_wait, caller=caller)
-            if body is not None and ask:
+            outgoing = Outgoing(request.method, url, headers, body, max_wait=max_wait, caller=caller)
+            if ask:
                 wait = upstream.pacer.expected_wait(outgoing)
                 return web.json_response(
                     {"seconds": wait.seconds and round(wait.seconds, 3), "cap": wait.cap, "place": wait.place}
                 )
-            if body is None or self.calls[call.caller] > self._max_calls:
-                return self._full(upstream, outgoing)
+            if self._calls[call.caller] > self._max_calls:
+                self._tally.rejected[LINE_FULL] += 1
+                seconds = upstream.pacer.expected_wait(outgoing).seconds
+                return _full(f"{self._max_calls:,} concurrent", "max_calls", seconds).response(url, headers)
             return await self._forward(request, upstream, outgoing, call)
         finally:
-            self.calls[call.caller] -= 1
-            self.bytes[call.caller] -= call.size
+            self._calls[call.caller] -= 1
+            self._bytes[call.caller] -= call.size
 
-    async def _read_body(self, request: web.BaseRequest, headers: dict[str, str], call: _Call) -> bytes | None:
-        """None if there is no room to hold it."""
+    async def _read_body(self, request: web.BaseRequest, headers: dict[str, str], call: _Call) -> bytes:
         self._check_size(request.content_length or 0)
         if headers.get("expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -81,10 +81,10 @@ class Relay:
             except (TimeoutError, web.RequestPayloadError):
                 raise RejectionError(400, "incomplete_body", "The request's body did not arrive whole.") from None
             call.size += len(piece)
-            self.bytes[call.caller] += len(piece)
+            self._bytes[call.caller] += len(piece)
             self._check_size(call.size)
-            if self.bytes[call.caller] > self._max_bytes:
-                return None
+            if self._bytes[call.caller] > self._max_bytes:
+                raise _full(f"{self._max_bytes // MEGABYTE:,} MB", "max_queued_mb", None)
             pieces.append(piece)
         return b"".join(pieces)
 
@@ -92,16 +92,6 @@ class Relay:
         if size > self._max_body:
             message = f"The body is over {self._max_body // MEGABYTE} MB, which is the gateway's max_body_mb."
             raise RejectionError(413, "request_too_large", message)
-
-    def _full(self, upstream: Upstream, outgoing: Outgoing) -> web.Response:
-        wait = upstream.pacer.expected_wait(outgoing)
-        seconds = wait.seconds or 1.0  # only the end of a call in flight will make room, and nobody knows when
-        room = f"{self._max_calls:,} calls or {self._max_bytes // MEGABYTE:,} MB"
-        message = f"The line is full ({room}; see max_calls and max_queued_mb). Try again in {seconds:.1f} s."
-        self._tally.rejected["line_full"] += 1
-        fields = ratelimit_fields(QuotaError(message, "concurrency", f"{self._max_calls} concurrent", seconds))
-        fields["retry-after"] = str(math.ceil(seconds))
-        return RejectionError(429, "rate_limit_exceeded", message, fields).response(outgoing.url, outgoing.headers)
 
     async def _forward(
         self, request: web.BaseRequest, upstream: Upstream, outgoing: Outgoing, call: _Call
@@ -112,8 +102,7 @@ class Relay:
             reply = await upstream.send(outgoing, self._wire)
             try:
                 headers = self._reply_headers(upstream, outgoing, reply)
-                in_hand = type(reply) is Reply or int(headers.get("content-length", SMALL_BODY + 1)) <= SMALL_BODY
-                if in_hand and request.method != "HEAD":
+                if _leaves_whole(reply) and request.method != "HEAD":
                     response = web.Response(status=reply.status, headers=headers, body=await reply.read())
                 else:
                     response = web.StreamResponse(status=reply.status, headers=headers)
@@ -148,10 +137,24 @@ class Relay:
         if reply.queued_on:
             headers["x-paceline-queued-on"] = quote(reply.queued_on, safe=" ,/:")
         if isinstance(failure := reply.failure, QuotaError):
+            if failure.wait:  # it counts the line ahead, which the provider's own advice does not
+                headers.pop("retry-after", None)
+                headers.pop("retry-after-ms", None)
             headers = ratelimit_fields(failure) | headers
             if not reply.refusal:  # the provider's own are counted as they come
                 self._tally.refused(upstream.name, f"{upstream.name}: {failure.cap}", failure.kind, by_provider=False)
         return headers
+
+
+def _full(room: str, setting: str, wait: float | None) -> RejectionError:
+    failure = QuotaError(f"The line is full, at {room}. See the gateway's {setting}.", "concurrency", room, wait)
+    return RejectionError(429, LINE_FULL, str(failure), ratelimit_fields(failure))
+
+
+def _leaves_whole(reply: Reply) -> bool:
+    """Whether an answer is in hand, or so small that to wait for all of it holds nothing up."""
+    small = int(reply.headers.get("content-length", SMALL_BODY + 1)) <= SMALL_BODY
+    return type(reply) is Reply or (small and "event-stream" not in reply.headers.get("content-type", ""))
 
 
 def _drop(headers: dict[str, str], names: set[str]) -> None:

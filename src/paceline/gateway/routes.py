@@ -15,6 +15,7 @@ from paceline.gateway.rejection import RejectionError
 from paceline.gateway.tally import Tally
 from paceline.governor.pacer import Pacer
 from paceline.providers import PROVIDERS, provider_for, read_request
+from paceline.providers.prompts import read_body
 from paceline.savings.rules import parse_targets
 
 RESERVED = ("paceline", "healthz", "metrics", "v1", "v1beta", "v2")  # paths that mean something else
@@ -44,7 +45,8 @@ class Upstream:
                 raise InputError("that is this gateway's own address. Name the provider's, or choose another port.")
         self.name, self.origin, self._query = name, f"{base.scheme}://{base.netloc}", base.query
         self._path = base.path.rstrip("/")
-        self._tails = [self._path[slash.start() :] + "/" for slash in re.finditer("/", self._path)]
+        tails = "|".join(re.escape(self._path[slash.start() :]) for slash in re.finditer("/", self._path))
+        self._repeated = re.compile(f"^(?:{tails})(?![^/?])")
         self._key = own.key_env and secret(f"{key}.key_env", own.key_env)
         self._key_header, self._provider = own.key_header.lower(), provider_for(base.netloc)
         self.serves = re.compile("|".join(map(fnmatch.translate, own.models))).match if own.models else None
@@ -61,12 +63,8 @@ class Upstream:
 
     def url(self, target: str) -> str:
         """The base URL and the target, with a part that both have, such as /v1, written once."""
-        for tail in self._tails:
-            if target.startswith(tail):
-                target = target[len(tail) - 1 :]
-                break
         query = self._query and ("&" if "?" in target else "?") + self._query
-        return f"{self.origin}{self._path}{target}{query}"
+        return f"{self.origin}{self._path}{self._repeated.sub('', target, 1)}{query}"
 
     def address(self, target: str, headers: dict[str, str], *, chosen: bool) -> str:
         """The URL to call, with `headers` changed to carry the right key.
@@ -121,7 +119,7 @@ class Routes:
 
     def _serving(self, target: str, headers: dict[str, str], body: bytes) -> Upstream | None:
         request = read_request("POST", f"http://gateway{target}", headers, body)
-        model = request.model if request else ""
+        model = (request and request.model) or read_body(body)[0].model or ""  # counting tokens spends no quota
         return next((upstream for upstream in self._by_model if upstream.serves and upstream.serves(model)), None)
 
 

@@ -109,22 +109,21 @@ class Gateway:
         caller, target = self.access.identify(headers, target)
         if own:
             return await self._views.show(path)
-        if "upgrade" in headers and headers["upgrade"].lower() == "websocket":
-            raise RejectionError(
-                501, "websocket", "WebSockets do not pass the gateway. Connect to the provider itself."
-            )
+        if headers.get("upgrade", "").lower() == "websocket":
+            raise RejectionError(501, "websocket", "WebSockets do not pass. Connect to the provider itself.")
         ask = path.startswith(f"{ASK}/")
+        if path.startswith("/paceline/") and not ask:
+            raise RejectionError(404, "not_found", f"To ask for a wait, put {ASK} before the call's own path.")
         task = asyncio.current_task()
         assert task
         self._calls.add(task)
+        task.add_done_callback(self._calls.discard)  # the task goes on to write the answer, which a drain must wait for
         try:
             return await self._relay.relay(request, target[len(ASK) :] if ask else target, headers, caller, ask=ask)
         except asyncio.CancelledError:
             if self._cut_short and not request.writer.output_size:
                 raise _stopping() from None
             raise
-        finally:
-            self._calls.remove(task)
 
     def _reject(self, rejection: RejectionError, target: str, headers: dict[str, str]) -> web.Response:
         self.tally.rejected[rejection.code] += 1

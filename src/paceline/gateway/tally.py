@@ -12,6 +12,7 @@ from paceline.providers.model import Usage
 
 Outcome = Literal["answered", "provider_error", "turned_away", "unreachable", "hung_up"]
 
+LINE_FULL = "line_full"  # the code of a rejection that counts as turned away
 WAIT_BOUNDS = (0.01, 0.1, 1, 5, 15, 60, 300)  # seconds
 HISTORY = 60  # seconds of throughput
 RECENT_REFUSALS = 12

@@ -10,7 +10,7 @@ from aiohttp import web
 from paceline import savings
 from paceline.gateway import metrics
 from paceline.gateway.routes import Routes
-from paceline.gateway.tally import Refused, Tally
+from paceline.gateway.tally import LINE_FULL, Refused, Tally
 from paceline.governor.status import PoolStatus
 from paceline.providers.cures import CURES
 from paceline.quota import SECOND, spell_duration
@@ -58,7 +58,7 @@ class Views:
             "in_flight": sum(pool.in_flight for _, pool in every),
             "answered": tally.total("answered"),
             "refused": tally.refusals.total(),
-            "turned_away": tally.total("turned_away") + tally.rejected["line_full"],
+            "turned_away": tally.total("turned_away") + tally.rejected[LINE_FULL],
             "throughput": tally.throughput(),
             "pools": [_pool(*entry) for entry in sorted(busiest, key=lambda entry: (entry[0], entry[1].name))],
             "more_pools": len(every) - len(busiest),
