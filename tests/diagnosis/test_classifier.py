@@ -26,6 +26,8 @@ NOON = 1_799_150_400
         (429, "This plan's requests per day quota: 0", "too_large", None),
         (400, "The wallet has insufficient funds.", "out_of_credit", None),
         (403, "No permission: this team is out of credits.", "out_of_credit", None),
+        (401, "There are 3 credits left, and this call needs 9.", "out_of_credit", None),
+        (429, "No messages left. The count resets at midnight.", "period_cap", None),
         (429, "Our GPUs are under heavy load.", "overloaded", None),
         (529, "", "overloaded", None),
         (429, {"retry_after": 4}, "unknown_rate", 4),

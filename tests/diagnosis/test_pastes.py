@@ -64,6 +64,7 @@ def test_what_people_paste(form):
 @pytest.mark.parametrize(
     ("text", "kind"),
     [
+        ("MaxRetryError: Max retries exceeded (ResponseError('too many 429 error responses'))", "unknown_rate"),
         ("requests.exceptions.HTTPError: 429 Client Error: Too Many Requests for url: http://x/daily", "unknown_rate"),
         ("sdk.RateLimitError: no luck", "unknown_rate"),
         ("429", "unknown_rate"),

@@ -62,9 +62,11 @@ def test_a_bucket_is_inferred_from_the_sandbox(probe):
     assert [(each["limit"], each["mechanism"]) for each in report["inferred"]] == [("12 requests/day", "bucket")]
 
 
-def test_what_is_seen_outranks_what_is_documented(probe):
-    with Sandbox(["5 requests/min sliding"]) as sandbox:  # with Anthropic's headers, which are a bucket's
-        assert "sliding" in probe(f"{sandbox.url}/v1/messages", "-d", CHAT)["inferred"][0]["mechanism"]
+@pytest.mark.parametrize("limit", ["5 requests/min", "7 requests/10s"])
+def test_what_is_seen_outranks_what_is_documented(probe, limit):
+    with Sandbox([f"{limit} sliding"]) as sandbox:  # with Anthropic's headers, which are a minute's bucket's
+        (inferred,) = probe(f"{sandbox.url}/v1/messages", "-d", CHAT)["inferred"]
+    assert (inferred["limit"], "sliding" in inferred["mechanism"]) == (limit, True)
 
 
 @pytest.mark.parametrize(

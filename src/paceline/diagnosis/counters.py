@@ -1,5 +1,6 @@
 """The counters behind a probe's headers, and the window and the mechanism that would explain each."""
 
+import re
 from statistics import mode
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from paceline.providers.model import Reading
 from paceline.quota import MILLISECOND, SECOND
 
 _SAME_STAMP = 2 * SECOND
+_NAMES_A_WINDOW = re.compile("second|minute|hour|day|month")
 
 
 class Sighting(NamedTuple):
@@ -47,8 +49,11 @@ def tell_apart(sightings: list[Sighting]) -> list[list[Sighting]]:
 
 def shape_of(sightings: list[Sighting]) -> Shape:
     stated = sightings[0].reading
-    if stated.mechanism == "bucket" and _too_slow_for_a_bucket(stated):  # a proxy that borrows a provider's headers
-        return shape_of([each._replace(reading=replace(each.reading, mechanism=None)) for each in sightings])
+    if stated.mechanism == "bucket" and any(_unlike_a_bucket(each.reading) for each in sightings):
+        # A proxy borrows a provider's headers, so what that provider documents does not hold.
+        window = stated.window if _NAMES_A_WINDOW.search(stated.name) else None
+        unstated = [each._replace(reading=replace(each.reading, window=window, mechanism=None)) for each in sightings]
+        return shape_of(unstated)
     if stated.window and stated.mechanism:
         return Shape(stated.window, stated.mechanism, "both are documented for these headers")
     shapes = [shape for each in sightings if (shape := infer_shape(each.reading))]
@@ -69,7 +74,8 @@ def shape_of(sightings: list[Sighting]) -> Shape:
     return Shape(window, "fixed", f"the reset stood still, as a sliding window's may too{length}")
 
 
-def _too_slow_for_a_bucket(reading: Reading) -> bool:
+def _unlike_a_bucket(reading: Reading) -> bool:
+    """A bucket takes as large a share of its window to fill as is missing from it."""
     if not (reading.window and reading.reset and reading.remaining):
         return False
-    return reading.reset / reading.window > 1 - reading.remaining / reading.limit + 0.5
+    return abs(reading.reset / reading.window - (1 - reading.remaining / reading.limit)) > 0.5

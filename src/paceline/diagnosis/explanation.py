@@ -47,7 +47,7 @@ class Explanation(Struct, frozen=True):
             "Wait": [] if self.kind == "not_a_limit" else [self._spell_wait()],
             "Cure": [self.cure],
             "Worse": [self.worse],
-            "Savings": [f"{name} {effect}" for name, effect in self.savings.items()],
+            "Savings": [f"{name}: {effect}" for name, effect in self.savings.items()],
         }
         lines = [
             f"  {'' if index else title:<10}{line}" for title, row in rows.items() for index, line in enumerate(row)

@@ -39,7 +39,8 @@ _HEADER = re.compile(
 _STATUS = re.compile(
     r"""(?:HTTP/[\d.]+|\b(?:http|status|code|\w*error|\w*exception|\w*exhausted|response|returned)|[a-z_]code)"""
     r"""[\s:='"(\[\\-]{1,6}([45]\d\d)\b(?![.,]\d)|(?:^\W{0,3}|[\[(])([45]\d\d)(?=[\s:,\])]|$)"""
-    r"""|\b([45]\d\d)(?=:? (?:\{|too many|client error|server error|status code|payment req|service unav|resource_))""",
+    r"""|\b([45]\d\d)(?=:? (?:\{|too many|client error|server error|status code|error resp|payment req"""
+    r"""|service unav|resource_))""",
     re.IGNORECASE | re.MULTILINE,
 )
 _CLASS = re.compile(r"\b[A-Za-z]{1,40}(?:Error|Exception|Exhausted|Requests)\b")

@@ -120,7 +120,7 @@ CAUSES = [
         r"|(?:balance|credits?|funds) (?:\w+ ){0,3}"
         r"(?:too low|insufficient|depleted|exhausted|not enough|run out|used up)"
         r"|(?:used all|exhausted|exceeded|depleted) (?:\w+ ){0,5}(?:credits|balance)|requires more credits"
-        r"|in arrears"
+        r"|in arrears|credits? (?:remaining|left|available).{0,30}\b(?:requir|need)"
         r"|\b(?:no|0) credits|positive balance|overdue (?:payment|balance)|in good standing|unpaid invoice"
         r"|credit limit (?:exceeded|reached)|trial (?:period )?(?:has )?(?:expired|ended)",
     ),
@@ -186,7 +186,7 @@ HINTS = [
     Rule(
         "period_cap",
         "an allowance is spent",
-        r"(?:usage|session) limit|resets (?:at )?[0-9:]{1,5} ?[ap]m"
+        r"(?:usage|session) limit|resets (?:at )?(?:[0-9:]{1,5} ?[ap]m|midnight)"
         r"|(?:quota|allowance|allocation) (?:\S+ ){0,4}used up|used up (?:\w+ ){0,3}(?:quota|allo[cw])"
         r"|(?:free|trial|plan) (?:\w+ )?(?:quota|allowance|tier) (?:\w+ ){0,4}(?:exhausted|exceeded|reached)",
     ),
