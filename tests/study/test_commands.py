@@ -27,6 +27,27 @@ def test_bad_input_names_its_cause(cli, command, arguments, cause):
     assert cause in text
 
 
+@pytest.mark.parametrize("command", ["plan", "simulate"])
+def test_a_count_is_written_as_in_a_limit_and_is_never_rounded(cli, command):
+    def run(jobs, tokens):
+        return cli(command, "--profile", "anthropic-start", "--jobs", jobs, "--tokens", tokens)
+
+    assert run("1,200", "1.5k") == (0, run(1200, 1500)[1])
+    assert "Write a whole number" in run(2.5, 1500)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--limit", "5rpm for big"], "a model that these calls do not name"),
+        (["groq-free", "--chars-per-token", "2"], "--chars-per-token is for"),
+        (["groq-free", "--now"], "starts unspent"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_not_passed_over(cli, arguments, words):
+    assert words in cli("plan", *JOB, *arguments)[1]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"), [("", "holds no requests"), ('{"model": "m", "input": "a"}\n{"model": ', "line 2")]
 )

@@ -8,9 +8,10 @@ from openai import OpenAI
 
 from paceline import Limiter, Sandbox, VirtualClock, pace, plan
 from paceline.profiles_file import find_profile
-from paceline.quota import SECOND, parse_limits
+from paceline.quota import SECOND, Cost, parse_limits
 from paceline.study import Job, compare_profiles, describe_plan
 from paceline.study.forecast import Forecast
+from paceline.study.lots import Line, Lot
 from paceline.study.terms import Terms
 
 DAY = 86_400
@@ -104,6 +105,27 @@ def test_models_share_declared_caps_but_not_published_ones(jsonl):
     assert plan(limits="20rpm", file=file).seconds == 60
 
 
+def test_models_that_the_profiles_provider_pools_share_its_caps(jsonl, cli):
+    file = jsonl(chat("hi", f"{model}:free") for model in "ab" * 20)
+    assert plan("openrouter-free", file=file).first_refusal.call == 21
+    assert "call 21 would be refused" in cli("plan", "openrouter-free", "--file", file)[1]
+
+
+def test_it_says_what_a_provider_reserves_for_a_call_with_no_bound():
+    assert plan("cerebras-trial", jobs=2, tokens=9000, output_tokens=50, max_tokens=99).default_max_tokens == 0
+    words = "\n".join(describe_plan(plan("cerebras-trial", jobs=2, tokens=14_000, output_tokens=50)))
+    assert "or lower max_tokens" in words
+    assert "sets no max_tokens is taken to ask for 16,384" in words
+
+
+def test_any_run_of_a_line_costs_the_sum_of_its_calls():
+    draw = random.Random(1)
+    lots = [Lot(*[Cost.of_call(tokens)] * 3) for tokens in range(9)]
+    line = Line(lots, draw.choices(range(9), k=128))
+    for start, end in [(0, 128), *(sorted(draw.sample(range(129), 2)) for _ in range(50))]:
+        assert line.lot(start, end - start).spent.tokens == sum(line.order[start:end])
+
+
 def test_small_items_are_packed_until_the_token_cap_takes_over():
     limits = ["10 requests/min bucket", "10k tokens/min bucket"]
     packing = plan(limits=limits, jobs=10_000, tokens=100).packing
@@ -121,6 +143,10 @@ def test_the_cost_is_the_list_price_where_one_is_known():
     each = calc_price(Usage(input_tokens=2000, output_tokens=300), "gpt-4o-mini", provider_id="openai").total_price
     assert dollars("gpt-4o-mini") == pytest.approx(1000 * float(each))
     assert dollars("no-such-model") is None
+
+
+def test_an_embedding_model_has_a_price_at_any_host(jsonl):
+    assert plan(limits="9rpm", file=jsonl([{"model": "text-embedding-3-small", "input": "word"}])).dollars > 0
 
 
 def test_profiles_are_ranked_soonest_first_and_never_last():

@@ -1,12 +1,13 @@
 """`paceline plan`: the forecast of a job."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from paceline.cli.shared import Json, Limits, Share, StoreUrl, print_json
+from paceline.cli.shared import Count, Json, Limits, Share, StoreUrl, Switch, print_json
 from paceline.cli.tables import print_table
 from paceline.errors import InputError
 from paceline.governor.status import read_status
@@ -18,17 +19,16 @@ from paceline.study import Job, Plan, compare_profiles, describe_plan, plan, plo
 from paceline.study.inputs import no_limits
 from paceline.study.wording import spell_dollars, spell_seconds
 
-Switch = Annotated[bool, Parameter(negative="", show_default=False)]
-
 
 def command(
-    *profiles: str,
+    profiles: Annotated[list[str] | None, Parameter(name="--profile", negative="")] = None,
+    *,
     limits: Limits = None,
-    jobs: int | None = None,
-    tokens: int | None = None,
+    jobs: Count = None,
+    tokens: Count = None,
     file: Path | None = None,
-    output_tokens: int | None = None,
-    max_tokens: int | None = None,
+    output_tokens: Count = None,
+    max_tokens: Count = None,
     instruction_tokens: int = 0,
     chars_per_token: float | None = None,
     model: str = "",
@@ -68,7 +68,7 @@ def command(
     model
         The model, for its price and its pool.
     base_url
-        The server or a provider's name, for its charge rule and its prices.
+        The server or a provider's name, for its charge rule, pools and prices. By default, the profile's.
     charge
         How tokens are charged, where no profile or provider says.
     latency
@@ -86,7 +86,7 @@ def command(
     plot
         Draw each cap's use over the job, or the ranking, to a .png or .svg file.
     """
-    named = [find_profile(name) for name in profiles]
+    named = [find_profile(name) for name in profiles or ()]
     job = Job.described(
         jobs,
         tokens,
@@ -95,9 +95,11 @@ def command(
         max_tokens=max_tokens,
         instruction_tokens=instruction_tokens,
         model=model,
-        base_url=base_url,
+        base_url=base_url or (named[0].provider if len(named) == 1 else ""),
     )
     if chars_per_token is not None:
+        if not file:
+            raise InputError("--chars-per-token is for the text of a --file. --tokens are already tokens.")
         job = job.at_density(chars_per_token)
     options: dict[str, Any] = {"limits": limits, "latency": latency, "concurrency": concurrency, "charge": charge}
     options |= {"cache_hit_rate": cache_hit_rate, "share": share}
@@ -116,6 +118,10 @@ def command(
     if not ((profile and profile.caps) or limits or any(ledger.meters for ledger in ledgers.values())):
         raise no_limits(profile)
     forecast = plan(profile, job=job, ledgers=ledgers, trace=bool(plot), **options)
+    if forecast.finishes and not forecast.caps:
+        raise InputError("Each limit is for a model that these calls do not name. See --model.")
+    if (now or pool) and not ledgers:
+        print("The ledger holds no pool for this job, so the plan starts unspent.", file=sys.stderr)
     print_json(forecast) if json else print(*describe_plan(forecast), sep="\n")
     return plots.plot_plan(forecast, plot) if plot else None
 

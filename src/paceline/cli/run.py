@@ -14,14 +14,12 @@ from paceline.batch import Batch, Options, Summary
 from paceline.cli import INTERRUPTED
 from paceline.cli.run_report import SAMPLE, Display, describe_start, describe_stop, describe_summary
 from paceline.cli.saving_options import NO_SAVINGS, SavingOptions
-from paceline.cli.shared import Json, Limits, ProfileName, Share, StoreUrl, console, print_json
+from paceline.cli.shared import Json, Limits, ProfileName, Share, StoreUrl, Switch, console, print_json
 from paceline.errors import InputError
 from paceline.study import Job, Plan, plan
 from paceline.wires.aiohttp_wire import run_loop
 
 SOME_FAILED, STOPPED, QUOTA_SPENT = 1, 3, 75
-
-Switch = Annotated[bool, Parameter(negative="", show_default=False)]
 
 
 def command(

@@ -1,11 +1,27 @@
 """Options and output that several commands have in common, so that they agree."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 from rich.console import Console
 
+from paceline.errors import InputError
+from paceline.quota import parse_limit
+
+
+def _read_count(_: type, tokens: Sequence[Token]) -> int:
+    """As a limit's amount is written. Zero and less are left to the command, which knows the range."""
+    text = tokens[0].value
+    try:
+        return int(text) if text.removeprefix("-").isdecimal() else parse_limit(f"{text} concurrent").amount
+    except InputError:
+        raise ValueError("Write a whole number, such as 2000, 2,000 or 2k.") from None
+
+
+Count = Annotated[int | None, Parameter(converter=_read_count)]
+Switch = Annotated[bool, Parameter(negative="", show_default=False)]
 Json = Annotated[bool, Parameter(name="--json", negative="", help="Print JSON.")]
 Limits = Annotated[
     list[str] | None,

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Literal, get_args
 
-from cyclopts import Parameter
 from msgspec.structs import replace
 
-from paceline.cli.shared import Json, Limits, print_json
+from paceline.cli.shared import Count, Json, Limits, Switch, print_json
 from paceline.cli.tables import print_table
 from paceline.errors import InputError
 from paceline.study import STRATEGIES, Simulation, plots, run_study, simulate
@@ -17,16 +16,13 @@ from paceline.study.wording import spell_seconds
 
 NOT_CONFIRMED = 1
 
-Switch = Annotated[bool, Parameter(negative="", show_default=False)]
-
 
 def command(
     profile: str | None = None,
-    /,
     *,
     limits: Limits = None,
-    jobs: int | None = None,
-    tokens: int | None = None,
+    jobs: Count = None,
+    tokens: Count = None,
     strategy: StrategyName | None = None,
     mechanism: Literal["sliding", "bucket", "both"] = "sliding",
     seed: int = 1,

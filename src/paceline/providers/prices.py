@@ -47,7 +47,8 @@ def _tariff(provider: str, model: str) -> tuple[list[int], list[_Rates]] | None:
     try:
         from genai_prices import Usage, calc_price
 
-        found = calc_price(Usage(), model, provider_id=None if provider == "generic" else provider)
+        maker = "openai" if model.startswith("text-embedding-") else None  # the library guesses any other
+        found = calc_price(Usage(), model, provider_id=maker if provider == "generic" else provider)
     except (ImportError, LookupError):
         return None
     # Where the price follows the time of day, take the dearest, so that a budget holds at any hour.

@@ -5,6 +5,7 @@ import struct
 from array import array
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from math import inf
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from paceline.quota import Cap, Cost
 
 _UNITS = len(Cost.__struct_fields__)
 _FIELDS = struct.Struct(f"<{3 * _UNITS}Q")
+_STRIDE = 32  # calls between two running sums
 
 
 class Lot(Struct, frozen=True, gc=False):
@@ -49,7 +51,7 @@ class Line:
             return self.lots[0] if count == 1 else Lot.unpack(self.packed[0] * count)
         if count == 1:
             return self.lots[self.order[start]]
-        return Lot.unpack(sum(map(self.packed.__getitem__, self.order[start : start + count])))
+        return Lot.unpack(self._sum_before(start + count) - self._sum_before(start))
 
     @cached_property
     def total(self) -> Lot:
@@ -67,3 +69,13 @@ class Line:
             return Line(self.lots, range(lead_in + count), self.packed)
         chosen = array("I", map(self.order.__getitem__, sorted(random.Random(0).sample(range(len(self)), count))))
         return Line(self.lots, chosen[-lead_in:] + chosen, self.packed)
+
+    def _sum_before(self, place: int) -> int:
+        return self._running_sums[place // _STRIDE] + self._sum(place - place % _STRIDE, place)
+
+    @cached_property
+    def _running_sums(self) -> list[int]:
+        return [0, *accumulate(self._sum(start, start + _STRIDE) for start in range(0, len(self), _STRIDE))]
+
+    def _sum(self, start: int, end: int) -> int:
+        return sum(map(self.packed.__getitem__, self.order[start:end]))

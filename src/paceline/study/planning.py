@@ -55,6 +55,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     output_tokens: int
     output_guessed: bool
     charge: Rule  # the rule by which tokens were counted
+    default_max_tokens: int  # what the provider reserves for those calls that set no bound; else 0
     latency: float
     starts_at: datetime
     from_ledger: bool
@@ -109,9 +110,10 @@ def plan(
     caps = [*(profile.caps if profile else ()), *parse_limits(limits)]
     caps += _remembered(ledgers or {}, only_learned=bool(caps))
     if job is None:
-        job = Job.described(jobs, tokens, file, output_tokens=output_tokens, max_tokens=max_tokens)
         if not caps:
             raise no_limits(profile)
+        host = profile.provider if profile else ""
+        job = Job.described(jobs, tokens, file, output_tokens=output_tokens, max_tokens=max_tokens, base_url=host)
     caps = [replace(cap, amount=max(1, int(cap.amount * share))) for cap in caps]
     ceiling = Cap("concurrent", concurrency) if concurrency else None
     terms = Terms(
@@ -161,6 +163,14 @@ def _report(forecast: Forecast, with_advice: bool, trace: bool) -> Plan:
         output_tokens=sum(size.output * count for size, count in sizes),
         output_guessed=job.output_guessed,
         charge=terms.rule_for(job.sizes[0].request) if job else DEFAULT_RULE,
+        default_max_tokens=max(
+            (
+                lot.charged.output_tokens
+                for at, lot in forecast.lots.items()
+                if job.sizes[at].request.max_tokens is None
+            ),
+            default=0,
+        ),
         latency=terms.latency / SECOND,
         starts_at=datetime.fromtimestamp(terms.start / SECOND, UTC),
         from_ledger=any(lane.setting.meters for lane in forecast.lanes),

@@ -9,6 +9,7 @@ from math import ceil, exp
 
 from msgspec.structs import replace
 
+from paceline.governor.clock import GUARD
 from paceline.quota import Cap
 
 _MOST_ROUNDS = 20_000
@@ -16,15 +17,16 @@ _MOST_ROUNDS = 20_000
 
 def window_stand_ins(cap: Cap, charge: float, cost: float, latency: int) -> list[Cap]:
     """Calls go in rounds, each as large as the refunds of the last allow. The window's cap comes first."""
-    rounds = ceil(cap.window / max(1, latency))
+    held = cap.window + min(latency, GUARD)  # a charge starts to clear only once its call has arrived
+    rounds = ceil(held / max(1, latency))
     calls = int((cap.amount - charge) / cost) + 1
     if rounds < _MOST_ROUNDS:
         most, calls = calls, 0
         while rounds and calls < most:
             rounds, calls = rounds - 1, calls + max(1, int((cap.amount - calls * cost) / charge))
-    if cap.mechanism in (None, "sliding") and latency < cap.window:  # the rounds blur into an even flow
-        calls = min(calls, int((cap.amount - charge / 2) / (cost + (charge - cost) * latency / cap.window)))
-    in_flight = [Cap("concurrent", max(1, int(cap.amount / charge)))] if latency < cap.window else []
+    if cap.mechanism in (None, "sliding") and latency < held:  # the rounds blur into an even flow
+        calls = min(calls, int((cap.amount - charge / 2) / (cost + (charge - cost) * latency / held)))
+    in_flight = [Cap("concurrent", max(1, int(cap.amount / charge)))] if latency < held else []
     return [replace(cap, unit="requests", amount=max(1, calls)), *in_flight]
 
 

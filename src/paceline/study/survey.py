@@ -5,18 +5,17 @@ from array import array
 from paceline.jobs import Row
 from paceline.providers.model import Request
 from paceline.savings.embeddings import inputs_of, options_of
-from paceline.savings.identity import is_cacheable, is_repeatable, meaning, read_body
-from paceline.savings.prefixes import prefixes_of
+from paceline.savings.identity import Body, is_cacheable, is_repeatable, read_body
+from paceline.savings.prefixes import SHORTEST, prefixes_of
 from paceline.savings.turns import trim
 
 NEW, SAMPLED_REPEAT, REPEAT = range(3)
 
 _MOST_PREFIXES = 200_000
-_HISTORIES = ("messages", "input", "contents")
 
 
 class Survey:
-    """Each array has an entry for each row."""
+    """Each array has an entry for each row. A body is decoded only where a switch might apply to it."""
 
     def __init__(self) -> None:
         self.repeats = bytearray()
@@ -28,27 +27,28 @@ class Survey:
         self._prefixes: set[bytes] = set()
 
     def see(self, row: Row, request: Request) -> None:
-        body = read_body(row.body) or {}
-        repeat = NEW
-        if body and is_cacheable(request, body):
-            if (digest := hash((row.url, meaning(row.body)))) in self._bodies:
-                repeat = REPEAT if is_repeatable(request, body) else SAMPLED_REPEAT
-            self._bodies.add(digest)
-        self.repeats.append(repeat)
+        seen = (digest := hash((row.url, row.body))) in self._bodies
+        self._bodies.add(digest)
+        long, has_history, embeds = (
+            request.prompt >= SHORTEST,
+            row.body.count(b'"role"') > 2,
+            request.api == "embeddings",
+        )
+        body = (read_body(row.body) if seen or long or has_history or embeds else None) or {}
 
-        shared = 0
-        if len(self._prefixes) > _MOST_PREFIXES:
-            self._prefixes.clear()
-        for prefix in prefixes_of(request, body):
-            if prefix.digest in self._prefixes:
-                shared = min(prefix.tokens, request.prompt)
-            self._prefixes.add(prefix.digest)
-        self.shared.append(shared)
-
-        has_history = any(isinstance(turns := body.get(name), list) and len(turns) > 2 for name in _HISTORIES)
+        cacheable = seen and body and is_cacheable(request, body)
+        self.repeats.append(NEW if not cacheable else REPEAT if is_repeatable(request, body) else SAMPLED_REPEAT)
+        self.shared.append(self._shared_prefix(request, body) if long else 0)
         trimmed = trim(request.api, body, 1) if has_history else None
         self.least.append(min(1, trimmed.tokens / max(1, request.prompt)) if trimmed else 1)
-
-        inputs = inputs_of(request, body)
+        inputs = inputs_of(request, body) if embeds else []
         self.inputs.append(len(inputs))
         self.parties.append(hash((row.url, options_of(body, inputs))) if inputs else 0)
+
+    def _shared_prefix(self, request: Request, body: Body) -> int:
+        if len(self._prefixes) > _MOST_PREFIXES:
+            self._prefixes.clear()
+        prefixes = prefixes_of(request, body)
+        shared = max((prefix.tokens for prefix in prefixes if prefix.digest in self._prefixes), default=0)
+        self._prefixes.update(prefix.digest for prefix in prefixes)
+        return min(shared, request.prompt)

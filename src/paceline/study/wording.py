@@ -23,7 +23,7 @@ def describe_plan(plan: Plan) -> Iterator[str]:
     topics = {
         "Job": [_job(plan)],
         "Finish": [_finish(plan)],
-        "Never fit": map(_too_large, plan.too_large),
+        "Never fit": [_too_large(found, plan) for found in plan.too_large],
         "Tightest": _caps(plan),
         "Unpaced": [_burst(plan)] if plan.caps or plan.first_refusal else [],
         "By day": _days(plan),
@@ -69,12 +69,14 @@ def _finish(plan: Plan) -> str:
     return takes[0].upper() + takes[1:] + ", from what is left now" * plan.from_ledger + "."
 
 
-def _too_large(found: TooLarge) -> str:
+def _too_large(found: TooLarge, plan: Plan) -> str:
     lines = ""
     if found.lines:
         shown = ", ".join(map(str, found.lines[:_MOST_ROWS])) + ", ..." * (found.calls > _MOST_ROWS)
         lines = f" (line{'s' * (found.calls > 1)} {shown})"
     cure = f"Keep prompts within {found.longest_prompt:,} tokens" if found.longest_prompt else "Lower max_tokens"
+    if found.longest_prompt and plan.output_tokens and plan.charge in ("refund", "sum"):
+        cure += ", or lower max_tokens"
     return f"{_calls(found.calls)}{lines}: up to {found.largest:,} against {found.cap}. {cure}."
 
 
@@ -82,7 +84,8 @@ def _caps(plan: Plan) -> Iterator[str]:
     for index, use in enumerate(plan.caps):
         alone = f"alone it would take {spell_seconds(use.seconds_alone)}" if use.binds else "it makes no call wait"
         group = f" for {plan.model_group}" if plan.model_group and not index else ""
-        yield f"{'then ' * bool(index)}{use.cap}{group}: the job needs {use.needed:,}, and {alone}"
+        needs = "" if use.cap.endswith("concurrent") else f"the job needs {use.needed:,}, and "
+        yield f"{'then ' * bool(index)}{use.cap}{group}: {needs}{alone}"
 
 
 def _burst(plan: Plan) -> str:
@@ -95,7 +98,7 @@ def _days(plan: Plan) -> Iterable[str]:
     def line(days: Days) -> str:
         if days.first == days.last:
             return f"day {days.first}: {_calls(days.calls)}"
-        return f"days {days.first} to {days.last}: {_calls(days.calls)} a day"
+        return f"days {days.first} to {days.last}: {_calls(days.calls)}{' a day' * bool(days.calls)}"
 
     shown = plan.days[:_MOST_ROWS]
     yield from map(line, shown)
@@ -112,6 +115,8 @@ def _advice(plan: Plan) -> Iterator[str]:
 
 
 def _assumptions(plan: Plan) -> Iterator[str]:
+    if plan.default_max_tokens:
+        yield f"a call that sets no max_tokens is taken to ask for {plan.default_max_tokens:,}, so set a lower one"
     if not plan.caps:
         return
     yield f"an answer takes {plan.latency:g} s" if plan.latency else "answers take no time"
