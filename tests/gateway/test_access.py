@@ -58,6 +58,13 @@ def test_a_stored_key_goes_where_the_api_takes_it(guarded, sandbox):
     assert sandbox.requests[0].headers["x-api-key"] == "stored-key"
 
 
+@pytest.mark.parametrize(("path", "method"), [(PATH, "POST"), ("/v1/models", "GET")])
+def test_a_stored_key_that_the_provider_quotes_is_hidden(guarded, sandbox, path, method):
+    sandbox.reply_next(403, {}, [b"The key stored-", b"key is suspended."])
+    answer = guarded.call(path, headers={"x-api-key": "our-token", "anthropic-version": "1"}, method=method)
+    assert (answer.status, answer.body) == (403, b"The key ********** is suspended.")
+
+
 def test_a_redirect_is_not_followed_and_cannot_lead_a_token_away(guarded, sandbox, provider, front):
     elsewhere = provider()
     sandbox.reply_next(307, {"location": elsewhere.url}, times=2)

@@ -62,9 +62,10 @@ def test_bad_options_are_named(capsys, arguments, message):
 
 
 def test_exec_passes_arguments_streams_and_the_exit_code():
-    program = [sys.executable, "-c", "import sys; print(input(), sys.argv[1:]); sys.exit(7)", "--help", "--", "-v"]
+    arguments = ["--help", "--version", "--", "-v"]
+    program = [sys.executable, "-c", "import sys; print(input(), sys.argv[1:]); sys.exit(7)", *arguments]
     done = subprocess.run([*EXEC, "--", *program], input="in\n", capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (7, "in ['--help', '--', '-v']\n")
+    assert (done.returncode, done.stdout) == (7, f"in {arguments}\n")
     assert "no call came through" in done.stderr
 
 

@@ -76,7 +76,7 @@ def command(
 
 def _greeting(gateway: Gateway) -> str:
     routes = gateway.routes
-    lines = [f"Paceline is at {gateway.url}{', behind a token' if len(gateway.access) else ''}. Open it to watch."]
+    lines = [f"Paceline is at {gateway.url}{', behind a token' if gateway.access.callers else ''}. Open it to watch."]
     for name, upstream in routes.upstreams.items():
         base = upstream.url("/").partition("?")[0]  # a query may hold a key
         lines.append(f"  {'/' if upstream is routes.default else f'/{name}/':14} -> {base}")

@@ -42,16 +42,16 @@ def _digest(token: str) -> bytes:
 
 class Access:
     def __init__(self, config: Config, token: str = "") -> None:
-        self._callers: dict[bytes, Caller] = {}
+        self.callers: dict[bytes, Caller] = {}  # by their tokens' digests
         tokens: list[tuple[str, str, tuple[str, ...]]] = [("default", token.strip(), ())] if token.strip() else []
         tokens += [
             (name, secret(f"callers.{name}.token_env", caller.token_env), caller.limits)
             for name, caller in config.callers.items()
         ]
         for name, token, limits in tokens:
-            if twin := self._callers.get(_digest(token)):
+            if twin := self.callers.get(_digest(token)):
                 raise InputError(f"callers.{name}.token_env: '{twin.name}' has the same token. Give each its own.")
-            self._callers[_digest(token)] = Caller(name, limits, token_digest=_digest(token))
+            self.callers[_digest(token)] = Caller(name, limits, token_digest=_digest(token))
         local = is_loopback(config.host)
         if not local and not tokens:
             raise InputError(
@@ -60,9 +60,6 @@ class Access:
             )
         self._hosts = {"127.0.0.1", "localhost", *(_PORT.sub("", host.lower()) for host in config.allowed_hosts)}
         self._any_host = not local and not config.allowed_hosts  # its names are unknown, and the token guards it
-
-    def __len__(self) -> int:
-        return len(self._callers)
 
     def check_site(self, headers: dict[str, str], *, linkable: bool) -> None:
         """Turn away what a browser sends for another site. A `linkable` page may be opened from a link."""
@@ -78,15 +75,15 @@ class Access:
     def identify(self, headers: dict[str, str], target: str) -> tuple[Caller | None, str]:
         """The caller, and the target to go on with. Tokens are taken out of both the headers and the target."""
         offered = headers.pop(TOKEN_HEADER, "")
-        if not self._callers:
+        if not self.callers:
             return None, target
-        caller = self._callers.get(_digest(offered)) if offered else None
+        caller = self.callers.get(_digest(offered)) if offered else None
         for name in KEY_HEADERS:
-            if name in headers and (named := self._callers.get(_digest(_credential(headers[name])))):
+            if name in headers and (named := self.callers.get(_digest(_credential(headers[name])))):
                 del headers[name]
                 caller = caller or named
         bare, key = without_query_key(target)
-        if key and (named := self._callers.get(_digest(key))):
+        if key and (named := self.callers.get(_digest(key))):
             caller, target = caller or named, bare
         if caller is None:
             message = f"This gateway needs one of its tokens, as the API key or in the {TOKEN_HEADER} header."

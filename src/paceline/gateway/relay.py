@@ -103,7 +103,8 @@ class Relay:
             try:
                 headers = self._reply_headers(upstream, outgoing, reply)
                 if _leaves_whole(reply) and request.method != "HEAD":
-                    response = web.Response(status=reply.status, headers=headers, body=await reply.read())
+                    body = await reply.read() if reply.status < 400 else upstream.without_key(await reply.read())
+                    response = web.Response(status=reply.status, headers=headers, body=body)
                 else:
                     response = web.StreamResponse(status=reply.status, headers=headers)
                     await response.prepare(request)
@@ -152,9 +153,11 @@ def _full(room: str, setting: str, wait: float | None) -> RejectionError:
 
 
 def _leaves_whole(reply: Reply) -> bool:
-    """Whether an answer is in hand, or so small that to wait for all of it holds nothing up."""
+    """Whether an answer is in hand, an error, or so small that to wait for all of it holds nothing up."""
+    if type(reply) is Reply or reply.status >= 400:
+        return True
     small = int(reply.headers.get("content-length", SMALL_BODY + 1)) <= SMALL_BODY
-    return type(reply) is Reply or (small and "event-stream" not in reply.headers.get("content-type", ""))
+    return small and "event-stream" not in reply.headers.get("content-type", "")
 
 
 def _drop(headers: dict[str, str], names: set[str]) -> None:

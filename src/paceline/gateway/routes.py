@@ -19,6 +19,7 @@ from paceline.providers.prompts import read_body
 from paceline.savings.rules import parse_targets
 
 RESERVED = ("paceline", "healthz", "metrics", "v1", "v1beta", "v2")  # paths that mean something else
+SHORTEST_KEY = 8  # a shorter one is a stand-in, such as "ollama"
 
 _CLIMBS = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
 
@@ -80,6 +81,11 @@ class Upstream:
             name = self._key_header or self._usual_key_header(url, headers)
             headers[name] = f"Bearer {self._key}" if name == "authorization" else self._key
         return url
+
+    def without_key(self, error: bytes) -> bytes:
+        """Some providers quote a key that they reject. The length stays, since the headers state it."""
+        key = self._key.encode()
+        return error.replace(key, b"*" * len(key)) if len(key) >= SHORTEST_KEY else error
 
     def _usual_key_header(self, url: str, headers: dict[str, str]) -> str:
         if self._provider.name == "generic":

@@ -37,7 +37,7 @@ class Gateway:
         self.access = Access(config, token)
         self.routes = Routes(config, self.tally, self.saved)
         self._wire = AiohttpWire(timeout=UPSTREAM_SILENCE)
-        self._relay = Relay(config, self.routes, self.tally, self._wire, len(self.access))
+        self._relay = Relay(config, self.routes, self.tally, self._wire, len(self.access.callers))
         self._views = views.Views(self.routes, self.tally, self.saved if config.savings else None)
         self._calls: set[asyncio.Task[Any]] = set()
         self._stopping = self._cut_short = False
