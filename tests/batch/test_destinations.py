@@ -2,6 +2,7 @@
 
 import pytest
 
+from paceline.batch import Options
 from paceline.batch.destinations import Destinations
 from paceline.errors import InputError
 from paceline.sandbox import Sandbox
@@ -16,8 +17,8 @@ def keys(monkeypatch):
         monkeypatch.setenv(f"{name}_API_KEY", f"{name.lower()}-secret\n")
 
 
-def find(path=CHAT, base_url=None, provider=None, key_env=None, headers=None):
-    return Destinations(base_url, provider, key_env, headers).find(path)
+def find(path=CHAT, base_url=None, **options):
+    return Destinations(Options(base_url=base_url, **options)).find(path)
 
 
 def credentials(destination):
@@ -63,6 +64,12 @@ def test_the_base_url_may_be_written_in_any_usual_way(keys, base_url, path, url)
 )
 def test_a_key_goes_only_to_its_own_host_or_one_it_was_paired_with(keys, options, sent):
     assert credentials(find(**options)) == sent
+
+
+def test_a_profile_names_the_provider_unless_an_address_is_given(keys, monkeypatch):
+    assert find(profile="groq-free").host == "api.groq.com"
+    monkeypatch.setenv("OPENAI_BASE_URL", LOCAL)
+    assert find(profile="groq-free").url == LOCAL + CHAT
 
 
 def test_a_base_url_variable_pairs_its_key_with_that_server_alone(keys, monkeypatch):

@@ -33,6 +33,26 @@ def test_a_file_saved_again_in_another_style_is_not_paid_for_again(job):
     assert len(job.sent()) == 2
 
 
+def test_a_number_written_another_way_is_no_correction(job):
+    job.write(job.rows(2, temperature=1.0)).run()
+    assert job.write(job.rows(2, temperature=1)).run().resumed == 2
+
+
+def test_rows_whose_ids_count_lines_keep_their_answers_when_renumbered(job):
+    texts = list("abcdefghijkl")
+    for edited in (texts, texts[1:], ["new", "newer", *texts[1:]]):
+        rows = {f"request-{number}": text for number, text in enumerate(edited)}
+        job.write(job.row(*row) for row in rows.items()).run()
+        assert job.answers() == rows
+    assert sorted(job.sent()) == [*texts, "new", "newer"]
+
+
+def test_a_request_under_a_new_id_is_a_new_sample(job):
+    job.write([job.row("first", "same"), job.row("second", "same")]).run()
+    job.write([job.row("first", "same"), job.row("third", "same")]).run()
+    assert len(job.sent()) == 3
+
+
 def test_reordering_a_schema_is_a_correction(job):
     def asking(*names):
         return job.row("a", response_format={"schema": {"properties": {name: {} for name in names}}})

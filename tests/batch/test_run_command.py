@@ -3,6 +3,7 @@ import json
 import random
 import resource
 import signal
+import subprocess
 from collections import Counter
 
 import pytest
@@ -68,6 +69,22 @@ def test_the_exit_code_says_how_it_ended(job, capsys):
     assert main(job.arguments("--retry-failed", "--json")) == 0
     assert json.loads(capsys.readouterr().out)["succeeded"] == 4
     assert main(job.arguments("--concurrency", "0")) == 2
+
+
+def test_it_reads_a_pipe_and_outlives_the_reader_of_its_reports(job):
+    rows = job.write(job.rows(3)).input.read_text()
+    job.input = "-"
+    job.sandbox.reply_next(400)
+    with job.start("--json", stdin=subprocess.PIPE) as process:
+        process.stdout.close()
+        process.stdin.write(rows)
+    assert (process.returncode, len(job.results())) == (1, 3)
+
+
+def test_standard_output_cannot_be_the_output(job, capsys):
+    job.write(job.rows(1)).output = "/dev/stdout"
+    assert main(job.arguments()) == 2
+    assert "standard output" in capsys.readouterr().err
 
 
 def test_the_summary_shows_what_a_switch_saved(job, capsys):

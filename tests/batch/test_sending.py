@@ -83,6 +83,12 @@ def test_a_bad_key_or_an_empty_balance_stops_the_run_and_fails_no_row(job, statu
     assert len(job.sent()) <= 5
 
 
+def test_a_row_that_a_firewall_blocks_fails_alone(job):
+    job.sandbox.reply_next(403, {"content-type": "text/html"}, "<h1>Blocked</h1>")
+    summary = job.write(job.rows(5)).run()
+    assert (summary.stopped, summary.succeeded, summary.errors) == (None, 4, {"http_403": 1})
+
+
 def test_a_server_that_is_out_of_reach_stops_the_run(job):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

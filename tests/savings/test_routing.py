@@ -140,7 +140,10 @@ def test_a_stand_in_that_is_down_or_rejects_the_call_does_not_fail_it(client, ca
     assert "HTTP 404" in caplog.text
 
 
-@pytest.mark.parametrize(("spill", "complaint"), [("m at groq", r"\$GROQ_API_KEY"), ("m at grok", "one of: .*groq")])
+@pytest.mark.parametrize(
+    ("spill", "complaint"),
+    [("m at groq", r"\$GROQ_API_KEY"), ("m at grok", "one of: .*groq"), ("m at http://api.groq.com", "https")],
+)
 def test_a_spill_over_that_cannot_work_is_refused_up_front(client, monkeypatch, spill, complaint):
     monkeypatch.delenv("GROQ_API_KEY", raising=False)
     with pytest.raises(InputError, match=complaint):

@@ -86,17 +86,22 @@ class Backlog:
         self._db.execute("CREATE INDEX by_lane ON unsent (lane)")
 
     def _follow_moved_rows(self) -> None:
-        """A row that goes by its line number takes a spare result of the same request: the nth copy takes the nth."""
+        """Where ids count lines, a row that comes or goes renumbers the rest, and each takes its result along.
+
+        The nth copy of a request takes the nth spare result. Under a wholly new id, a request is a new sample.
+        """
         self._db.executescript(f"""
-            CREATE TABLE spare (digest, copy, offset, PRIMARY KEY (digest, copy)) WITHOUT ROWID;
-            INSERT INTO spare
-                SELECT digest, row_number() OVER (PARTITION BY digest ORDER BY state, CAST(custom_id AS INT)), offset
-                FROM saved WHERE NOT matched AND state < {RETRY} AND custom_id NOT GLOB '*[^0-9]*';
-            CREATE TABLE moves (offset INTEGER PRIMARY KEY, line);
-            INSERT INTO moves SELECT offset, line FROM (
-                SELECT line, digest, row_number() OVER (PARTITION BY digest ORDER BY line) AS copy
-                FROM unsent WHERE custom_id = CAST(line AS TEXT)) CROSS JOIN spare USING (digest, copy);
-            UPDATE saved SET matched = 1, new_id = (SELECT line FROM moves WHERE moves.offset = saved.offset)
+            CREATE TABLE spare (digest, copy, offset, old_id, PRIMARY KEY (digest, copy)) WITHOUT ROWID;
+            INSERT INTO spare SELECT digest, row_number() OVER (
+                PARTITION BY digest ORDER BY state, length(custom_id), custom_id), offset, custom_id
+                FROM saved WHERE NOT matched AND state < {RETRY};
+            CREATE TABLE moves (offset INTEGER PRIMARY KEY, line, new_id);
+            INSERT INTO moves SELECT offset, line, new_id FROM (
+                SELECT line, custom_id AS new_id, digest, row_number() OVER (PARTITION BY digest ORDER BY line) AS copy
+                FROM unsent) CROSS JOIN spare USING (digest, copy)
+                WHERE new_id = CAST(line AS TEXT) AND old_id NOT GLOB '*[^0-9]*'
+                    OR new_id IN (SELECT custom_id FROM saved) OR old_id IN (SELECT custom_id FROM rows);
+            UPDATE saved SET matched = 1, new_id = (SELECT new_id FROM moves WHERE moves.offset = saved.offset)
                 WHERE offset IN (SELECT offset FROM moves);
             DELETE FROM unsent WHERE line IN (SELECT line FROM moves);
         """)
@@ -143,7 +148,7 @@ class Backlog:
         """Leave in the output only what stands, so that appending gives each row exactly one line."""
         if self._count(aside := f"saved WHERE NOT matched AND state IN ({ANSWERED}, {DAMAGED})"):
             self._output.set_aside(self._output.read(self._db.execute(f"SELECT offset, length FROM {aside}")))
-        if self._count(f"saved WHERE NOT matched OR state = {RETRY} OR new_id"):
+        if self._count(f"saved WHERE NOT matched OR state = {RETRY} OR new_id NOT NULL"):
             kept = f"saved WHERE matched AND state < {RETRY} ORDER BY offset"
             lines = self._output.read(self._db.execute(f"SELECT offset, length FROM {kept}"))
             names = self._db.execute(f"SELECT new_id FROM {kept}")
@@ -161,9 +166,9 @@ class Backlog:
         return int(self._db.execute(f"SELECT count(*) FROM {rows}").fetchone()[0])
 
 
-def _renamed(line: bytes, number: int | None) -> bytes:
-    if number is None:
+def _renamed(line: bytes, new_id: str | None) -> bytes:
+    if new_id is None:
         return line
     result = read_result(line)
-    result.custom_id = str(number)
+    result.custom_id = new_id
     return as_line(result)

@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import SplitResult, urlsplit
 
 from msgspec import Struct
 
+from paceline.batch.options import Options
 from paceline.errors import InputError
+from paceline.profiles_file import find_profile
 from paceline.providers import PROVIDERS, Provider, provider_for
+from paceline.savings.portability import COMPATIBLE_PATHS
 
 _VERSION = re.compile(r"/v\d\w*(?=/|$)")
 _OPENAI_PATH = re.compile(r"(/v1)?/(chat/completions|completions|embeddings|responses)$")
-_OPENAI_COMPATIBLE_AT = {"azure": "/openai/v1", "gemini": "/v1beta/openai", "cohere": "/compatibility/v1"}
 _OPENAI_SCOPES = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
@@ -31,9 +32,9 @@ class Destination(Struct, frozen=True):
 class Destinations:
     """`base_url` may be a provider's name. With neither it nor `provider`, a row goes to the maker of its format."""
 
-    def __init__(
-        self, base_url: str | None, provider: str | None, key_env: str | None, headers: Mapping[str, str] | None
-    ) -> None:
+    def __init__(self, options: Options) -> None:
+        base_url, key_env = options.base_url, options.key_env
+        provider = options.provider or _implied_by_profile(options)
         if base_url and base_url.lower() in PROVIDERS:
             base_url, provider = None, base_url
         self._provider = PROVIDERS.get(provider.lower()) if provider else None
@@ -43,7 +44,7 @@ class Destinations:
         if key_env is not None and not _setting(key_env):  # not quoted: the likely mistake is to pass the key itself
             raise InputError("--key-env takes the name of an environment variable that is set, such as MY_API_KEY.")
         self._key_env = key_env
-        self._headers = {name.strip().lower(): value.strip() for name, value in (headers or {}).items()}
+        self._headers = {name.strip().lower(): value.strip() for name, value in (options.headers or {}).items()}
         for name, value in self._headers.items():
             if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not value.isprintable():
                 raise InputError("A header is a name and one line of text, such as 'anthropic-beta: some-feature'.")
@@ -94,6 +95,14 @@ def _setting(variable: str) -> str:
     return os.environ.get(variable, "").strip()
 
 
+def _implied_by_profile(options: Options) -> str | None:
+    """`--profile groq-free` alone means Groq, but never overrides an address that the user gave."""
+    if not options.profile or options.base_url or _setting("OPENAI_BASE_URL"):
+        return None
+    name = find_profile(options.profile).provider
+    return name if name in PROVIDERS and name != "generic" else None
+
+
 def _maker(path: str) -> Provider:
     endpoint = path.partition("?")[0]
     if endpoint.endswith(("/messages", "/messages/count_tokens")) and "/threads/" not in endpoint:
@@ -133,7 +142,7 @@ def _join(base: SplitResult, provider: Provider, path: str) -> str:
     path, _, query = path.partition("?")
     prefix = base.path.rstrip("/")
     if not prefix and _OPENAI_PATH.match(path):
-        prefix = _OPENAI_COMPATIBLE_AT.get(provider.name) or urlsplit(provider.base_url).path or "/v1"
+        prefix = COMPATIBLE_PATHS.get(provider.name) or urlsplit(provider.base_url).path or "/v1"
     if path.startswith(f"{prefix}/"):
         prefix = ""
     elif (version := _VERSION.match(path)) and version[0] != "/v1":

@@ -27,8 +27,7 @@ from paceline.errors import InputError, StoreError
 from paceline.governor.exchange import Outgoing
 from paceline.governor.pacer import Pacer
 from paceline.jobs import Row, read_rows
-from paceline.profiles_file import find_profile
-from paceline.providers import PROVIDERS, read_request
+from paceline.providers import read_request
 from paceline.quota import Ledger
 from paceline.savings import Tally, with_savings
 from paceline.wires.aiohttp_wire import AiohttpWire, run_loop
@@ -37,8 +36,7 @@ File = str | os.PathLike[str]
 
 MOST_LANES = 256  # further model groups share the last
 
-_read_fields = msgspec.json.Decoder(dict[str, Any]).decode
-_read_raw_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_read_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def run_batch(requests: File, output: File, **options: Any) -> Summary:
@@ -71,12 +69,14 @@ class Batch:
         if os.path.exists(output) and os.path.exists(requests) and os.path.samefile(requests, output):
             raise InputError("The output cannot be the input file.")
         self._requests, self._options, self.output = requests, options, Output(output)
-        provider = options.provider
-        if options.profile and not (provider or options.base_url):
-            provider = find_profile(options.profile).provider
-            provider = provider if provider in PROVIDERS and provider != "generic" else None
-        self._destinations = Destinations(options.base_url, provider, options.key_env, options.headers)
-        self._pacer = Pacer(limits=options.limits, profile=options.profile, share=options.share, store=options.store)
+        self._destinations = Destinations(options)
+        self._pacer = Pacer(
+            limits=options.limits,
+            profile=options.profile,
+            share=options.share,
+            store=options.store,
+            account=options.account,
+        )
         self._tally = Tally()
         self._send = with_savings(self._pacer, options.savings, self._tally)
         self._lanes: dict[str, int] = {}
@@ -121,11 +121,8 @@ class Batch:
         summary.unsent, summary.superseded = summary.rows - summary.resumed, backlog.superseded()
 
     def _take(self, row: Row) -> None:
-        fields = _read_fields(row.body)
-        if fields.get("stream") is True or ":streamGenerateContent" in row.url:
-            row = _unstreamed(row)
-            fields = _read_fields(row.body)
-        request_digest = digest(row, fields)
+        row = _unstreamed(row)
+        request_digest = digest(row)
         if self._backlog.note(row, request_digest):
             return
         destination = self._destinations.find(row.url)
@@ -233,9 +230,10 @@ def _in_a_loop() -> bool:
 
 def _unstreamed(row: Row) -> Row:
     """A file has no use for an answer in pieces, so ask for the same answer whole."""
-    fields = {
-        name: value for name, value in _read_raw_fields(row.body).items() if name not in ("stream", "stream_options")
-    }
+    fields = _read_fields(row.body)
+    if bytes(fields.pop("stream", b"")) != b"true" and ":streamGenerateContent" not in row.url:
+        return row
+    fields.pop("stream_options", None)
     url = row.url.replace(":streamGenerateContent", ":generateContent").removesuffix("?alt=sse")
     return replace(row, url=url, body=msgspec.json.encode(fields))
 

@@ -23,6 +23,7 @@ class Options(Struct, frozen=True, kw_only=True):
     profile: str | None = None
     share: float = 1.0
     store: str | os.PathLike[str] | None = None
+    account: str | None = None
     concurrency: int | None = None  # a ceiling on calls in flight
     retries: int = 2  # of a call that may have run, and so may be paid for again
     timeout: float = 600.0  # seconds of silence from the server

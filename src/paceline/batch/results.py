@@ -1,14 +1,13 @@
 """One line of the output: OpenAI's batch output format, plus what a later run needs in order to resume."""
 
 import base64
-import hashlib
 import os
-from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from paceline.jobs import Row
+from paceline.savings.identity import identity
 
 VERSION = 1
 # JSON allows these in a string, but `str.splitlines` and some editors would break the line at them.
@@ -44,7 +43,6 @@ class Result(Struct, gc=False):
 
 read_result = msgspec.json.Decoder(Result).decode
 _encode = msgspec.json.Encoder().encode
-_sorted = msgspec.json.Encoder(order="sorted").encode
 _check = msgspec.json.Decoder(Raw).decode
 
 
@@ -60,22 +58,9 @@ def new_id() -> str:
     return f"batch_req_{os.urandom(12).hex()}"
 
 
-def digest(row: Row, fields: dict[str, Any]) -> str:
-    """The same for a request that was saved again with other spacing, escapes or order of keys."""
-    meaning = f"{row.method} {row.url} ".encode() + _sorted(fields)
-    if b'"properties"' in meaning:
-        meaning += _encode(_property_order(fields))
-    return hashlib.sha256(meaning).hexdigest()[:24]
-
-
-def _property_order(value: Any) -> list[str]:
-    """The one order of keys that has a meaning: a model writes a schema's properties as they are listed."""
-    if isinstance(value, list):
-        return [name for item in value for name in _property_order(item)]
-    if not isinstance(value, dict):
-        return []
-    listed = value.get("properties")
-    return [*(listed if isinstance(listed, dict) else ()), *_property_order([value[key] for key in sorted(value)])]
+def digest(row: Row) -> str:
+    """The same for a request that was only saved again in another style."""
+    return identity(row.body, f"{row.method} {row.url} ".encode()).hex()[:24]
 
 
 def as_json(body: bytes) -> Raw | None:

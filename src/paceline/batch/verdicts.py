@@ -45,6 +45,8 @@ def judge(reply: Reply, body: bytes, destination: Destination) -> Verdict:
         return Verdict(stop=Stop("credit", f"{destination.host} says that the balance is empty. Add credit."))
     if status in (401, 407) or (status in (400, 403) and _BAD_KEY.search(body)):
         return Verdict(stop=_bad_key(status, destination))
+    if status == 403 and "html" in reply.headers.get("content-type", ""):  # a firewall dislikes this prompt
+        return Verdict(response, _error_in(body, status), "next run")
     if status == 403 and not _FLAGGED.search(body):
         return Verdict(stop=_bad_key(status, destination), only_its_model=True)
     error = _error_in(body, status)

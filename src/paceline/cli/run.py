@@ -1,6 +1,8 @@
 """`paceline run`: a resumable batch."""
 
+import os
 import signal
+import sys
 import threading
 from array import array
 from collections.abc import Iterator
@@ -12,7 +14,7 @@ from cyclopts import Parameter
 
 from paceline.batch import Batch, Options, Summary
 from paceline.cli import INTERRUPTED
-from paceline.cli.run_report import SAMPLE, Display, describe_start, describe_stop, describe_summary
+from paceline.cli.run_report import SAMPLE, Display, describe_start, describe_stop, describe_summary, say, unheeded
 from paceline.cli.saving_options import NO_SAVINGS, SavingOptions
 from paceline.cli.shared import Json, Limits, ProfileName, Share, StoreUrl, Switch, console, print_json
 from paceline.errors import InputError
@@ -23,7 +25,7 @@ SOME_FAILED, STOPPED, QUOTA_SPENT = 1, 3, 75
 
 
 def command(
-    requests: Path,
+    requests: Annotated[Path, Parameter(allow_leading_hyphen=True)],
     /,
     *,
     output: Annotated[Path, Parameter(name=["--output", "-o"])],
@@ -35,6 +37,7 @@ def command(
     profile: ProfileName = None,
     share: Share = 1.0,
     store: StoreUrl = None,
+    account: str | None = None,
     concurrency: int | None = None,
     retries: int = 2,
     timeout: float = 600.0,
@@ -51,7 +54,7 @@ def command(
     Parameters
     ----------
     requests
-        OpenAI batch lines, Anthropic batch lines or bare request bodies.
+        OpenAI batch lines, Anthropic batch lines or bare request bodies; - for standard input.
     output
         Where the results go, in OpenAI's batch output format.
     base_url
@@ -62,6 +65,8 @@ def command(
         The environment variable that holds the key.
     header
         An extra header, as 'name: value'. Repeat for more.
+    account
+        A name for the account, so that its keys share one quota.
     concurrency
         A ceiling on calls in flight. Unless set, it adapts.
     retries
@@ -79,8 +84,8 @@ def command(
     dry_run
         Check the file and print the plan, but send nothing.
     """
-    errors = console(stderr=True)
-    display = Display(errors)
+    _check_is_no_stream(output)
+    display = Display(console(stderr=True))
     options = Options(
         base_url=base_url,
         provider=provider,
@@ -90,6 +95,7 @@ def command(
         profile=profile,
         share=share,
         store=store,
+        account=account,
         concurrency=concurrency,
         retries=retries,
         timeout=timeout,
@@ -100,27 +106,33 @@ def command(
         savings=saving.savings(),
         on_progress=display,
     )
-    with Batch(requests, output, options) as batch:
+    with Batch("/dev/stdin" if str(requests) == "-" else requests, output, options) as batch:
         summary = batch.summary
         forecast = _forecast(batch, options, advice=dry_run and not options.savings)
         if dry_run and json:
             print_json({"rows": summary.rows, "resumed": summary.resumed, "unsent": summary.unsent, "plan": forecast})
         else:
-            (console() if dry_run else errors).print(
-                "\n".join(describe_start(batch, options, forecast)), soft_wrap=True
-            )
+            say(describe_start(batch, options, forecast), sys.stdout if dry_run else sys.stderr)
         if dry_run:
             return 0
         with display, _terminating_as_interrupting(), suppress(KeyboardInterrupt):
             run_loop(batch.run())
     if json:
-        print_json(summary)
+        with unheeded(sys.stdout):
+            print_json(summary)
     else:
-        errors.line()
-        console().print("\n".join(describe_summary(summary, batch.output)), soft_wrap=True)
-    for line in describe_stop(summary):
-        errors.print(line, soft_wrap=True)
+        say([""], sys.stderr)
+        say(describe_summary(summary, batch.output), sys.stdout)
+    say(describe_stop(summary), sys.stderr)
     return _exit_code(summary)
+
+
+def _check_is_no_stream(output: Path) -> None:
+    """The summary would be written over the first answers."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(output.stat(), os.fstat(descriptor)):
+                raise InputError("The output cannot be standard output or error: it is read back to resume.")
 
 
 def _forecast(batch: Batch, options: Options, advice: bool) -> Plan | None:

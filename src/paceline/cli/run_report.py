@@ -1,10 +1,12 @@
 """What `paceline run` shows people: its plan, its progress, and how it ended."""
 
 import logging
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from rich.console import Console
 
@@ -19,6 +21,21 @@ if TYPE_CHECKING:
 
 PLAIN_EVERY = 10  # seconds between lines where there is no terminal, until the run is ten times as old
 SAMPLE = 20_000  # rows that a forecast reads, which bounds its time and memory
+
+
+@contextmanager
+def unheeded(stream: IO[str]) -> Iterator[None]:
+    """A reader that has gone, such as `head`, neither stops the run nor changes its exit code."""
+    try:
+        yield
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def say(lines: Iterable[str], stream: IO[str]) -> None:
+    with unheeded(stream):
+        stream.writelines(f"{line}\n" for line in lines)
 
 
 class Display:
@@ -37,7 +54,7 @@ class Display:
         now = time.monotonic()
         if now >= self._due or progress.stopping != self._stopping:
             self._due, self._stopping = now + min(600, max(PLAIN_EVERY, (now - self._began) / 10)), progress.stopping
-            self._console.print(describe_progress(progress), soft_wrap=True)
+            say([describe_progress(progress)], self._console.file)
         return None
 
     def _draw(self, progress: Progress) -> None:

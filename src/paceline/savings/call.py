@@ -1,8 +1,6 @@
 """A call as the switches hand it to one another, parsed once, and the replies that they hand back."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
@@ -63,13 +61,7 @@ class Call(Struct, frozen=True):
 
     async def wait(self, signal: Signal, timeout: float | None = None) -> bool:
         """Whether the signal was set within `timeout` seconds."""
-        if self.wire.blocking:
-            signal.block(-1 if timeout is None else max(0, timeout))
-        else:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await signal.wait(blocking=False)
-        return signal.is_set
+        return await signal.wait(self.wire.blocking, timeout)
 
 
 Step = Callable[[Call], Awaitable[Reply]]

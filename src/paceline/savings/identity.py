@@ -18,7 +18,6 @@ _HARMLESS_HEADER = re.compile(
     r"|(x-(ms-)?)?(client-)?request-id|x-forwarded-for|x-(b3|datadog|fern|paceline|stainless)-.*"
 )
 _CDN_COOKIE = re.compile(r"(^|;)\s*(__cf|_cf|AWSALB)[^;]*")  # set by the provider's edge, and changing all the time
-_PROMPT_FIELDS = ("messages", "input", "contents", "prompt")  # which are long, and hold no schema
 _STATEFUL_FIELDS = ("conversation", "background", "container")
 _MAKES_SOMETHING = ("http", "images", "audio", "videos", "predict", "interactions")  # an order, a job, a link
 _SEEDS = ("seed", "random_seed")
@@ -53,9 +52,8 @@ def meaning(body: bytes) -> bytes:
     fields = {name: value for name, value in _decode_meaning(body).items() if value is not None}
     if fields.get("stream") is False:
         del fields["stream"]
-    for name in fields.keys() - _PROMPT_FIELDS:
-        fields[name] = _keep_property_order(fields[name])
-    return _encode_sorted(fields)
+    plain = _encode_sorted(fields)
+    return _encode_sorted(_keep_property_order(fields)) if b'"properties"' in plain else plain
 
 
 def identity(body: bytes, audience: bytes = b"") -> bytes:

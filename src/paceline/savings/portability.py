@@ -13,7 +13,7 @@ ENDPOINTS = {
     "messages": "/messages",
 }
 # Where providers with an API of their own also offer OpenAI's.
-COMPATIBLE_PATHS = {"gemini": "/v1beta/openai", "cohere": "/compatibility/v1"}
+COMPATIBLE_PATHS = {"azure": "/openai/v1", "gemini": "/v1beta/openai", "cohere": "/compatibility/v1"}
 _GENERATES = (*ENDPOINTS, "generate")
 _MODELS_OWN = ("logit_bias", "cachedContent", "cached_content")
 _ACCOUNTS_OWN = ("previous_response_id", "conversation", "background", "container", "store")

@@ -141,7 +141,10 @@ def _open_upstream(target: Target, pacer: Pacer) -> Upstream | None:
             f"The upstream of the spill-over to {target.model!r} is neither a plain base URL, such as "
             f"https://host/v1, nor one of: {names}."
         )
-    variable = target.key_variable or provider_for(parts.netloc.lower()).key_variable
+    owner = provider_for(parts.netloc.lower())
+    if owner.hosts and parts.scheme != "https":
+        raise InputError(f"{owner.title} is reached over https. A key is never sent to it in the clear.")
+    variable = target.key_variable or owner.key_variable
     if variable and not os.environ.get(variable, "").strip():
         raise InputError(f"The spill-over to {target.model!r} at {parts.netloc} needs its key in ${variable}.")
     return Upstream(base_url, variable, pacer.sibling(target.limits))
