@@ -63,7 +63,7 @@ class Admission:
             return self.obstacles(ticket, ticket.cost, cautious=False), True
         for one in found:
             if one.outlasts(limit):
-                one.clears = None  # a call in flight may give back enough
+                one.clears, one.recheck = None, one.recheck or one.clears  # a call in flight may give back enough
         return found, False
 
     def grant(self, ticket: Ticket, guard: int) -> None:

@@ -4,6 +4,8 @@ An advance is charged like one large call, and what is not drawn is refunded. It
 left of each cap, and lasts a small part of the shortest window, so it delays nobody by more than merged entries do.
 """
 
+import sys
+
 from msgspec.structs import astuple, replace
 
 from paceline.governor.admission import Admission
@@ -43,6 +45,7 @@ class Demand:
 
 class Advance:
     stamp: Stamp | None = None
+    slack = 0  # the tokens that calls may turn out to cost beyond their charge, before the books must hear of it
 
     def __init__(self, admission: Admission, size: Cost, slots: int, span: int, journey: int, steady: int) -> None:
         """`size.concurrent` counts calls, and `slots` is how many the line may have in flight."""
@@ -67,6 +70,12 @@ class Advance:
         ticket.draw_on(self.dated, self.stamp, left)
         return True
 
+    def bears(self, change: Cost) -> bool:
+        """Whether the advance may stay open after a call was settled with this change to its charge."""
+        if change.tokens > 0 or change.uncached_tokens > 0 or change.input_tokens > 0 or change.output_tokens > 0:
+            self.slack -= max(astuple(change))
+        return self.slack >= 0
+
     def drawn(self) -> Cost:
         return replace(self.size - self.left, concurrent=self.calls)
 
@@ -79,16 +88,21 @@ def take_advance(admission: Admission, demand: Demand, guard: int, steady: int) 
     others = sum((lease.held for lease in admission.rivals()), NOTHING)
     most, promised = recent + demand.hold.times(recent.concurrent), others + admission.held
     scale, span, slots = 2.0, demand.span, max(demand.peak, admission.held.concurrent)
+    slack = sys.maxsize
     if knowledge:
         slots = min(slots, knowledge.calm_peak(now))
     for meter in admission.meters():
         cap = meter.cap
         if not cap.window:
             slots = min(slots, (cap.amount - others.concurrent) // 2)
-        elif amount := getattr(most, cap.unit):
-            scale = min(scale, (cap.amount - meter.used(now) - getattr(promised, cap.unit)) / CELLS / amount)
+        else:
+            part = (cap.amount - meter.used(now) - getattr(promised, cap.unit)) // CELLS
+            scale = min(scale, part / (getattr(most, cap.unit) or 1))
+            slack = slack if cap.unit == "requests" else min(slack, part)
         span = min(span, cap.window // CELLS or span)
     if scale * recent.concurrent < FEWEST_CALLS or slots < max(1, admission.held.concurrent):
         return None
     size = Cost(*[int(amount * scale) for amount in astuple(recent)])
-    return Advance(admission, size, slots, span, guard if knowledge else 0, steady)
+    advance = Advance(admission, size, slots, span, guard if knowledge else 0, steady)
+    advance.slack = slack
+    return advance

@@ -32,8 +32,8 @@ class Attempt(Ticket):
 
     def __init__(self, request: Request, acquaintance: Acquaintance, cached_tokens: int = 0) -> None:
         self.request, self._acquaintance, self._cached_tokens = request, acquaintance, cached_tokens
-        # What it will cost is not known until its turn, so its weight is its raw size.
-        self.weight = Cost(1, request.characters, 0, request.prompt, request.max_tokens or 0)
+        # What it will cost is not known until its turn, so its weight is its raw size, and the part that is cached.
+        self.weight = Cost(1, request.characters, cached_tokens, request.prompt, request.max_tokens or 0)
 
     def reprice(self, pool: Book, now: int) -> None:
         self._priced_by = _knowledge(pool, now)
@@ -49,7 +49,7 @@ class Attempt(Ticket):
             return NOTHING
         characters, prompt, bound = weight.tokens // calls, weight.input_tokens // calls, weight.output_tokens // calls
         typical = Request(*("",) * 6, self.request.metering, prompt, characters, bound or None)
-        return pool.knowledge.usual_cost(typical, self.price.rule).times(calls)
+        return pool.knowledge.usual_cost(typical, self.price.rule, weight.uncached_tokens // calls).times(calls)
 
     def learned_obstacles(self, pool: Book, cost: Cost, held: Cost, in_flight: int, now: int) -> list[Obstacle]:
         knowledge = _knowledge(pool, now)

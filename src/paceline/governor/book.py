@@ -5,7 +5,7 @@ from collections.abc import Collection
 from msgspec import Struct, field
 
 from paceline.learning.knowledge import Knowledge
-from paceline.quota import DAY, HOUR, MINUTE, NOTHING, Cap, Cost, Ledger, open_meter, reopen_meter
+from paceline.quota import DAY, HOUR, MINUTE, NOTHING, Cap, Cost, Ledger, Window, open_meter, reopen_meter
 
 
 class Claim(Struct, frozen=True, array_like=True):
@@ -46,8 +46,8 @@ class Book(Struct, array_like=True):
             meter = reopen_meter(twins[-1], cap, now) if twins else open_meter(cap)
             if not twins and self.knowledge:
                 meter.charge(now, self.knowledge.spent_within(cap, now), now)
-            meters.append(meter)
-            self.wanted.append(now)
+            meters += [meter]  # Ctrl-C strikes at calls, so it cannot part these two
+            self.wanted += [now]
         for index in reversed(range(len(meters))):
             if now - self.wanted[index] > max(meters[index].cap.window, HOUR) + MINUTE:
                 del meters[index], self.wanted[index]
@@ -55,9 +55,16 @@ class Book(Struct, array_like=True):
     def absorb(self, other: "Book", now: int) -> None:
         """Take over what was spent under another name, and leave that book empty."""
         self.adopt([meter.cap for meter in other.ledger.meters], now)
-        spent = {(meter.cap.unit, meter.cap.window): meter.used(now) for meter in other.ledger.meters}
+        spent = {(meter.cap.unit, meter.cap.window): meter for meter in other.ledger.meters}
         for meter in self.ledger.meters:
-            meter.charge(now, spent.get((meter.cap.unit, meter.cap.window), 0), now)
+            if (old := spent.get((meter.cap.unit, meter.cap.window))) is None:
+                continue
+            if isinstance(old, Window) and isinstance(meter, Window):  # calls in flight find their charges by date
+                for expiry, amount in zip(old.expiries, old.amounts, strict=True):
+                    meter.hold(expiry, amount)
+            else:
+                meter.charge(now, old.used(now), now)
+        self.leases = other.leases | self.leases
         self.knowledge = self.knowledge or other.knowledge
         self.changed_at = max(self.changed_at, other.changed_at)
         other.ledger, other.wanted, other.leases, other.knowledge = Ledger(), [], {}, None

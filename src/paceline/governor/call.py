@@ -70,7 +70,11 @@ class Call:
                 attempt = await self._take_turn()
             except PacelineError as error:
                 return self._finish(reply or own_reply(self._request, error), error)
-            reply = await self._send(attempt)
+            try:
+                reply = await self._send(attempt)
+            except BaseException as error:  # ignored if the call has reported its own end
+                self._gate.report(attempt, partial(attempt.end, ran=not self._wire.never_left(error)), ends=True)
+                raise
             refusal = reply.refusal
             if refusal is None:
                 return self._finish(reply, None)
@@ -109,15 +113,11 @@ class Call:
 
     async def _send(self, attempt: Attempt) -> Reply:
         gate, wire = self._gate, self._wire
-        try:
-            if on_turn := self._outgoing.on_turn:
-                self._outgoing = on_turn()
-                self._outgoing.on_turn, self._request = None, self._pool.describe(self._outgoing) or self._request
-                gate.amend(attempt, partial(attempt.become, request=self._request, reserved=attempt.cost))
-            reply = await wire.send(self._outgoing, partial(gate.departed, attempt))
-        except BaseException as error:
-            gate.report(attempt, partial(attempt.end, ran=not wire.never_left(error)), ends=True)
-            raise
+        if on_turn := self._outgoing.on_turn:
+            self._outgoing = on_turn()
+            self._outgoing.on_turn, self._request = None, self._pool.describe(self._outgoing) or self._request
+            gate.amend(attempt, partial(attempt.become, request=self._request, reserved=attempt.cost))
+        reply = await wire.send(self._outgoing, partial(gate.departed, attempt))
         attempt.unsent = False
         request, status = self._request, reply.status
         is_json = "json" in reply.headers.get("content-type", "") and request.api != "http" and not request.stream

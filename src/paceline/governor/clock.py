@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 
 from paceline.governor.signal import Signal
-from paceline.quota import MILLISECOND, SECOND
+from paceline.quota import HOUR, MILLISECOND, SECOND
 
 GUARD = 300 * MILLISECOND  # the longest that a call is taken to need to reach the provider
 NEVER = 2**63 - 1
@@ -79,13 +79,14 @@ class _Ringer:
         try:
             while True:
                 due = schedule.next_due()
-                if (delay := due - self._steady()) <= 0:
-                    schedule.ring_next()
-                try:
+                delay = due - self._steady()
+                try:  # requests come first, so that many for one alarm ring it once
                     schedule.add(*self._requests.get(timeout=min(max(delay, 0), _NAP) / SECOND))
                 except Empty:
                     if due == NEVER:
                         return
+                    if delay <= 0:
+                        schedule.ring_next()
         finally:
             self._running.release()
             if not self._requests.empty() or schedule.next_due() != NEVER:
@@ -110,8 +111,9 @@ class Clock:
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def block(self, signal: Signal) -> None:
-        signal.block()
+    async def wait(self, signal: Signal, until: int, blocking: bool) -> None:
+        """For a signal, but not past `until` on the steady clock. With `blocking`, this never suspends."""
+        await signal.wait(blocking, None if until == NEVER else min(until - self.steady(), HOUR) / SECOND)
 
     async def pause(self, seconds: float, blocking: bool) -> None:
         if blocking:

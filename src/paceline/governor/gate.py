@@ -4,50 +4,47 @@ Callers leave errands in an inbox. Whoever finds the gate free does everyone's e
 others go on without waiting for a lock. One alarm wakes the gate when its head may go, so waiters cost nothing.
 """
 
-import atexit
 import logging
 import os
-import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import TypeVar
-from weakref import WeakValueDictionary
 
 from paceline.errors import StoreError
-from paceline.governor.admission import RENEWAL, Admission
+from paceline.governor.admission import Admission
 from paceline.governor.advance import Advance, Demand, take_advance
 from paceline.governor.book import Book
 from paceline.governor.clerk import Clerk, Note
-from paceline.governor.clock import NEVER, REAL_TIME, Clock
+from paceline.governor.clock import NEVER, Clock
 from paceline.governor.flights import Flights
 from paceline.governor.line import Line
 from paceline.governor.notices import Notices
+from paceline.governor.outage import GRACE, Outage, no_answer
+from paceline.governor.process import GATES, wake
 from paceline.governor.round import Round
 from paceline.governor.signal import Signal
 from paceline.governor.terms import Caps, Terms, parts_of
 from paceline.governor.ticket import Ticket
-from paceline.quota import MILLISECOND, NOTHING, SECOND, Cost
+from paceline.quota import NOTHING, Cost
 from paceline.stores import Store, StoreBusyError
 
 Result = TypeVar("Result")
 
-STORE_OUTAGE = 10 * SECOND  # how long calls wait for a store that does not answer
 _ON_A_LOOP, _ON_A_THREAD = 0.002, 0.25  # seconds that one try at the store may take
-_POLL_FOR_AN_END, _POLL_FOR_A_REFUND, _POLL_FOR_NEWS = 10 * MILLISECOND, 100 * MILLISECOND, SECOND
+_MOST_ROUNDS = 2  # that a thread does in a row, so that others' errands cannot keep it from its own work
 
 log = logging.getLogger("paceline")
-_GATES: WeakValueDictionary[str, "Gate"] = WeakValueDictionary()
 
 
 class Gate:
     def __init__(self, store: Store[Book], terms: Terms, clock: Clock) -> None:
         self.store, self.clock = store, clock
-        self._start_afresh(terms)
+        self.start_afresh(terms)
 
-    def _start_afresh(self, terms: Terms) -> None:
+    def start_afresh(self, terms: Terms) -> None:
         self.owner = os.urandom(8).hex()  # not the process id, which containers reuse
         self.line, self.flights, self.clerk = Line(), Flights(self.clock), Clerk(self.store, terms, self.clock)
         self.head: Ticket | None = None
@@ -58,9 +55,11 @@ class Gate:
         self._overdue: set[Ticket] = set()
         self._advance: Advance | None = None
         self._demand = Demand(self.clock.guard // 3)
-        self._lock, self._due, self._busy_since = threading.Lock(), False, 0
+        self._outage: Outage | None = None
+        self._due = False
+        self._holder: dict[None, object] = {}  # a lock that, unlike `Lock`, can tell after Ctrl-C whether it was taken
         self._alarm, self._notices = self.clock.alarm(self._ring, str(self.store)), Notices()
-        _GATES[self.owner] = self
+        GATES[self.owner] = self
 
     @property
     def name(self) -> str:
@@ -69,7 +68,7 @@ class Gate:
     def join(self, ticket: Ticket) -> bool:
         """Whether the ticket was granted at once. If not, `wait_turn` must follow."""
         try:
-            self._post(partial(self._join, ticket), ticket.blocking)
+            self._post(partial(self._join, ticket), ticket.blocking and not self._may_time_out(ticket))
         except BaseException:
             self._post(partial(self._cancel, ticket), ticket.blocking)
             raise
@@ -77,6 +76,7 @@ class Gate:
 
     async def wait_turn(self, ticket: Ticket) -> None:
         """Return once the ticket is granted, or raise why it is not. A blocking ticket never suspends."""
+        until = ticket.deadline + GRACE if self._may_time_out(ticket) else NEVER
         try:
             while ticket.state == "waiting":
                 signal = ticket.signal = Signal()
@@ -85,9 +85,11 @@ class Gate:
                     if isinstance(told := ticket.on_wait(news), Awaitable) and not ticket.blocking:
                         await told
                 elif ticket.state == "waiting":
-                    self.clock.block(signal) if ticket.blocking else await signal.wait(blocking=False)
+                    if self.clock.steady() >= until:
+                        raise no_answer(self.store, self._outage)
+                    await self.clock.wait(signal, until, ticket.blocking)
         except BaseException:
-            self._post(partial(self._cancel, ticket), ticket.blocking)
+            self._post(partial(self._cancel, ticket), ticket.blocking and until == NEVER)
             raise
         if ticket.failure:
             raise ticket.failure
@@ -107,7 +109,7 @@ class Gate:
     def abandon(self, ticket: Ticket, note: Note | None) -> None:
         """End a call from a finalizer, which may have interrupted anything and so must not touch the store."""
         self._inbox.append(partial(self._take_report, ticket, note, True, ""))
-        self._alarm.ring_by(0)
+        self.nudge()
 
     def departed(self, ticket: Ticket) -> None:
         """The call has really left. If that took long, its charge must start to clear later."""
@@ -125,12 +127,25 @@ class Gate:
 
     def square_up(self) -> None:
         """Give back what was paid ahead and record all that is pending, so that the books show what has been spent."""
-        if self._lock.acquire(timeout=1):
-            pending = self._advance or self._inbox or self.clerk.notes or self.clerk.owed
-            self._close_advance()
-            self._lock.release()
-            if pending or self._due:
-                self._turn(1)
+        pending = self._holder or self._advance or self._inbox or self.clerk.notes or self.clerk.owed
+        give_up = time.monotonic() + 1
+        while pending and time.monotonic() < give_up:
+            self._inbox.append(self._close_advance)
+            if self._turn(1):
+                return
+            time.sleep(0.001)
+
+    def close(self) -> None:
+        """At exit, give the slots back, so that the next process need not wait for them."""
+        self._inbox.extend(partial(self._settle, one, None, True) for one in list(self.flights.tickets))
+        self.square_up()
+
+    def nudge(self) -> None:
+        self._alarm.ring_by(self.clock.steady())  # not sooner, or a busy gate would pass others whose time has come
+
+    def _may_time_out(self, ticket: Ticket) -> bool:
+        """A transaction over a network may hang, so such a caller runs none, and watches its own deadline."""
+        return self.store.remote and ticket.deadline != NEVER
 
     def _post(self, errand: Callable[[], object], blocking: bool) -> None:
         self._inbox.append(errand)
@@ -143,32 +158,32 @@ class Gate:
             self._alarm.ring_by(advance.until)
         self._turn(_ON_A_THREAD)
 
-    def _turn(self, patience: float | None) -> None:
-        """With no `patience`, a transaction is left to the alarm's thread."""
-        self._due = True
-        while self._due and self._lock.acquire(False):
-            try:
-                self._due = False
-                if self._advance and self._advance.until <= self.clock.steady():
-                    self._close_advance()
-                while self._inbox:
-                    self._inbox.popleft()()
-                if self._advance and not self.clerk.notes:
-                    continue
-                self._alarm.ring_by(0) if patience is None else self._transact(patience)
-            except StoreBusyError as error:
-                self._wait_for_store(error)
-            except Exception as error:
-                log.error("%s", error, exc_info=not isinstance(error, StoreError))
-                self.clerk.notes, self.clerk.owed = [], {}  # they may have been recorded, and must not be twice
-                self._fail_all(error)
-                self._alarm.ring_by(self.clock.steady() + RENEWAL if self.flights.tickets else NEVER)
-            except BaseException:
-                self._alarm.ring_by(0)  # an interrupt in one thread must not strand the others
-                raise
-            finally:
-                self._lock.release()
-            self._notices.flush()
+    def _turn(self, patience: float | None) -> bool:
+        """Whether this thread ran a transaction. With no `patience`, that is left to the alarm's thread."""
+        self._due, rounds, me = True, 0, object()
+        try:
+            while self._due and self._holder.setdefault(None, me) is me:
+                try:
+                    self._due = False
+                    if self._advance and self._advance.until <= self.clock.steady():
+                        self._close_advance()
+                    while self._inbox:
+                        self._inbox.popleft()()
+                    if not self._advance or self.clerk.notes:
+                        rounds += 1
+                        self.nudge() if patience is None or rounds > _MOST_ROUNDS else self._transact(patience)
+                except Exception as error:
+                    self._bear_with(error)
+                del self._holder[None]
+                if rounds:
+                    self._notices.flush()
+        except BaseException:  # an interrupt in one thread must not strand the others
+            self._inbox.appendleft(self.line.mend)
+            if self._holder.get(None) is me:
+                del self._holder[None]
+            self.nudge()
+            raise
+        return rounds > 0
 
     def _join(self, ticket: Ticket) -> None:
         if self._advance and self._advance.admit(ticket, len(self.flights.tickets)):
@@ -187,13 +202,16 @@ class Gate:
     def _cancel(self, ticket: Ticket) -> None:
         if ticket in self.line:
             self._dismiss(ticket, None)
-        else:
-            self._take_report(ticket, ticket.withdraw, True, "")
+        self._take_report(ticket, ticket.withdraw, True, "")
 
     def _settle(self, ticket: Ticket, actual: Cost | None, ends: bool) -> None:
         if ticket in self.flights.tickets:
-            if actual or not self._advance:
-                self.clerk.owe(actual - ticket.cost if actual else NOTHING, ticket.dated)
+            if actual:
+                self.clerk.owe(change := actual - ticket.cost, ticket.dated)
+                if self._advance and not self._advance.bears(change):
+                    self._close_advance()
+            elif not self._advance:
+                self.clerk.owe(NOTHING, ticket.dated)
             if ends:
                 self.flights.land(ticket)
 
@@ -216,24 +234,21 @@ class Gate:
         self._overdue.discard(ticket)
         ticket.wake()
 
-    def _fail_all(self, error: Exception) -> None:
-        for ticket in list(self.line):
+    def _bear_with(self, error: Exception) -> None:
+        """What calls have reported is kept until the store takes it."""
+        steady, known = self.clock.steady(), self._outage and type(self._outage.error) is type(error)
+        outage = self._outage = Outage(error, self._outage.since if self._outage and known else steady)
+        if not known and not isinstance(error, StoreBusyError):
+            log.error("%s", error, exc_info=not isinstance(error, StoreError))
+        if not isinstance(error, StoreError):  # one of them may be the cause
+            self.clerk.notes, self.clerk.owed = [], {}
+        for ticket in list(self.line if outage.fails_all(steady) else self._overdue if outage.lasts(steady) else ()):
             self._dismiss(ticket, copy(error))
-        self._newcomers.clear()
-
-    def _wait_for_store(self, error: StoreBusyError) -> None:
-        steady = self.clock.steady()
-        self._busy_since = self._busy_since or steady
-        if steady - self._busy_since > STORE_OUTAGE:
-            self._fail_all(error)
-            self._busy_since = 0
-        elif steady - self._busy_since > SECOND:
-            for ticket in list(self._overdue):
-                self._dismiss(ticket, copy(error))
-        if self.line or self.clerk.notes or self.clerk.owed or self.flights.tickets:
-            self._alarm.ring_by(steady + min(MILLISECOND + (steady - (self._busy_since or steady)) // 4, SECOND // 4))
+        self._newcomers = self._newcomers if self.line else []
+        if self.line or self.head or self.clerk.notes or self.clerk.owed or self.flights.tickets:
+            self._alarm.ring_by(outage.next_try(steady))
         else:
-            self._busy_since = 0
+            self._outage = None
 
     def _transact(self, patience: float) -> None:
         steady, interrupted = self.clock.steady(), self._advance is not None
@@ -262,84 +277,22 @@ class Gate:
     def _carry_out(self, outcome: Round, reported: bool) -> None:
         admission, steady = outcome.admission, self.clock.steady()
         changed = bool(reported or admission.granted or outcome.head is not self.head)
-        self._busy_since = 0
+        self._outage = None
         self.head, self.head_since = outcome.head, outcome.head_since
         for ticket in admission.granted:
-            self.line.remove(ticket)
             self.flights.take_off(ticket)
+            self.line.remove(ticket)
             self._demand.count(ticket, len(self.flights.tickets), steady)
         for ticket, failure in outcome.failed.items():
             self._dismiss(ticket, failure)
         self._overdue.clear()
-        for ticket, news in outcome.news.items():
-            ticket.news, ticket.waited_on = news, news.cap
-            if ticket.on_wait:
-                ticket.wake()
+        outcome.tell()
         worst = outcome.worst
         if not (worst and worst.brief):
             self._newcomers.clear()
         self.waiting_on = worst.name if worst else ""
-        if outcome.head and worst and not worst.brief:
-            outcome.head.waited_on = worst.name
+        if worst and not worst.brief:
             self._notices.consider(self.name, outcome)
-
-        others = [_GATES.get(owner) for owner in admission.neighbours]
-        for gate in others:
-            if changed and gate and gate.line:
-                gate._alarm.ring_by(0)
-        self._set_alarm(outcome, strangers=None in others)
-
-    def _set_alarm(self, outcome: Round, strangers: bool) -> None:
-        """`strangers` are other processes, which cannot wake us when their calls end."""
-        delay = NEVER
-        if outcome.head:
-            delay = max(1, outcome.recheck - outcome.admission.now)
-            if strangers:
-                delay = min(delay, _POLL_FOR_AN_END if outcome.needs_an_end else _POLL_FOR_A_REFUND)
-            elif self.store.shared or (outcome.needs_an_end and self.clock is REAL_TIME):
-                delay = min(delay, _POLL_FOR_NEWS)
-        elif self._advance:
-            delay = self._advance.until - self.clock.steady()
-        elif self.flights.tickets and self.store.shared:
-            delay = RENEWAL
-        if delay < NEVER // 2 or self.line:
-            due = self.clock.steady() + delay if delay < NEVER // 2 else NEVER
-            self._alarm.ring_by(min(due, self.line.next_deadline()))
-
-    def close(self) -> None:
-        """At exit, give the slots back, so that the next process need not wait for them."""
-        self._inbox.extend(partial(self._settle, one, None, True) for one in list(self.flights.tickets))
-        self.square_up()
-
-
-def _after_fork() -> None:
-    """The child has none of its parent's threads, and its parent's calls are not its own."""
-    gates = list(_GATES.values())
-    _GATES.clear()
-    for gate in gates:
-        gate._start_afresh(gate.clerk.terms)
-        if not gate.store.shared:  # the books are copies, in which the parent's leases would last for ever
-            gate.store.update(gate.clerk.terms.keys, _drop_leases, 1)
-
-
-def _drop_leases(books: list[Book]) -> None:
-    for book in books:
-        book.leases.clear()
-
-
-def square_up_all() -> None:
-    for gate in list(_GATES.values()):
-        gate.square_up()
-
-
-@atexit.register
-def _close_all() -> None:
-    for gate in list(_GATES.values()):
-        if gate.store.shared:
-            gate.close()
-
-
-with suppress(AttributeError, RuntimeError):  # a `multiprocessing` worker skips `atexit`, but not this
-    threading._register_atexit(square_up_all)  # type: ignore[attr-defined]
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+        if changed:
+            wake(admission.neighbours)
+        self._alarm.ring_by(self._advance.until if self._advance else outcome.next_due())

@@ -21,10 +21,12 @@ class Line:
         self._lanes: dict[tuple[int, bool], _Lane] = {}
         self._deadlines: list[tuple[int, int, Ticket]] = []
         self._order = itertools.count()
-        self._length = 0
 
     def __len__(self) -> int:
-        return self._length
+        return sum([len(lane.tickets) for lane in list(self._lanes.values())])
+
+    def __bool__(self) -> bool:
+        return bool(self._lanes)
 
     def __contains__(self, ticket: Ticket) -> bool:
         lane = self._lanes.get((ticket.priority, ticket.retry))
@@ -39,7 +41,6 @@ class Line:
         lane = self._lanes.get(rank) or self._lanes.setdefault(rank, _Lane())
         lane.tickets[ticket] = None
         ticket.mark, lane.joined = lane.joined, lane.joined + ticket.weight + SLOT
-        self._length += 1
         if ticket.deadline != NEVER:
             heapq.heappush(self._deadlines, (ticket.deadline, next(self._order), ticket))
 
@@ -48,12 +49,18 @@ class Line:
         lane = self._lanes[rank]
         del lane.tickets[ticket]
         lane.left += ticket.weight + SLOT
-        self._length -= 1
         if not lane.tickets:
             del self._lanes[rank]
-        if len(self._deadlines) > 2 * self._length + 16:  # those who have gone must not be kept alive
+        if self._deadlines and len(self._deadlines) > 2 * len(self) + 16:  # those who have gone must not be kept alive
             self._deadlines = [entry for entry in self._deadlines if entry[2].state == "waiting"]
             heapq.heapify(self._deadlines)
+
+    def mend(self) -> None:
+        """Finish a change that Ctrl-C cut short."""
+        for ticket in [ticket for ticket in self if ticket.state != "waiting"]:
+            self.remove(ticket)
+            ticket.wake()
+        self._lanes = {rank: lane for rank, lane in self._lanes.items() if lane.tickets}
 
     def ahead_of(self, ticket: Ticket, joined: bool = True) -> Cost:
         """The weight of those who go first, with their number as `concurrent`. Cancellations can only lower it."""

@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING
 
 from paceline.errors import QuotaError
 from paceline.governor import wording
-from paceline.governor.admission import Admission, as_wait, slowest
-from paceline.governor.clock import NEVER
+from paceline.governor.admission import RENEWAL, Admission, as_wait, slowest
+from paceline.governor.clock import NEVER, REAL_TIME
 from paceline.governor.exchange import Wait
+from paceline.governor.process import GATES
 from paceline.governor.ticket import SLOT, Ticket
 from paceline.learning.obstacle import Obstacle
-from paceline.quota import NOTHING, Cost
+from paceline.quota import MILLISECOND, NOTHING, SECOND, Cost
 
 if TYPE_CHECKING:
     from paceline.governor.gate import Gate
+
+_POLL_FOR_AN_END, _POLL_FOR_A_REFUND, _POLL_FOR_NEWS = 10 * MILLISECOND, 100 * MILLISECOND, SECOND
 
 
 class Round:
@@ -57,6 +60,28 @@ class Round:
             for ticket in newcomers:
                 if ticket.state == "waiting" and ticket not in served and ticket not in overdue:
                     self._forecast(ticket, (gate.line.ahead_of(ticket) - gone).at_least(NOTHING), self.worst)
+
+    def next_due(self) -> int:
+        """When the next round is due, on the steady clock."""
+        gate, delay = self._gate, NEVER
+        if self.head:
+            delay = max(1, self.recheck - self.admission.now)
+            if not all(owner in GATES for owner in self.admission.neighbours):  # other processes cannot wake us
+                delay = min(delay, _POLL_FOR_AN_END if self.needs_an_end else _POLL_FOR_A_REFUND)
+            elif gate.store.shared or (self.needs_an_end and gate.clock is REAL_TIME):
+                delay = min(delay, _POLL_FOR_NEWS)
+        elif gate.flights.tickets and gate.store.shared:
+            delay = RENEWAL
+        return min(gate.clock.steady() + delay if delay < NEVER // 2 else NEVER, gate.line.next_deadline())
+
+    def tell(self) -> None:
+        """Give the waiters their news, once the round is known to count."""
+        for ticket, news in self.news.items():
+            ticket.news, ticket.waited_on = news, news.cap
+            if ticket.on_wait:
+                ticket.wake()
+        if self.head and self.worst and not self.worst.brief:
+            self.head.waited_on = self.worst.name
 
     def _hold(self, found: list[Obstacle]) -> None:
         self.worst = slowest(found)

@@ -9,7 +9,8 @@ from paceline.errors import InputError, StoreError
 from paceline.governor.admission import Admission
 from paceline.governor.book import Book
 from paceline.governor.clock import REAL_TIME
-from paceline.governor.gate import Gate, square_up_all
+from paceline.governor.gate import Gate
+from paceline.governor.process import square_up_all
 from paceline.governor.terms import key_of, parts_of
 from paceline.quota import SECOND, Cap, Ledger, Meter
 from paceline.stores import Store, open_store

@@ -47,10 +47,13 @@ class VirtualClock(Clock):
     def alarm(self, ring: Callable[[], None], lane: str) -> Alarm:
         return Alarm(ring, self._schedule.add)
 
-    def block(self, signal: Signal) -> None:
-        while not signal.is_set:
-            if not self._step(NEVER):
+    async def wait(self, signal: Signal, until: int, blocking: bool) -> None:
+        if not blocking:
+            return await super().wait(signal, until, blocking)
+        while not signal.is_set and self._passed < until:
+            if not self._step(until) and until == NEVER:
                 signal.block(timeout=0.01)  # only another thread can help
+        return None
 
     def _step(self, until: int) -> bool:
         """Ring the next alarm that is due by `until`; with none, move to `until`."""
