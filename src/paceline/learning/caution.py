@@ -73,6 +73,8 @@ class Pause(Struct, array_like=True):
     advised: bool = False  # `until` is the provider's word, and not our guess
 
     def extend(self, kind: Kind, wait: int | None, sent: int, now: int) -> None:
+        if now - self.until > STANDSTILL:  # trouble that ended long ago says nothing of this
+            self.strikes = 0
         if sent >= self.began:  # calls that were already on their way belong to the same strike
             self.began, self.troubled_since = now, self.troubled_since if self.strikes else now
             self.strikes += 1
@@ -82,6 +84,8 @@ class Pause(Struct, array_like=True):
             wait, until = None, now + max(HOUR, wait or 0)
         else:
             until = now + (wait or backoff(self.strikes - 1))
+            if not wait and now < (a_minute_on := self.troubled_since + MINUTE):  # most windows have cleared by then
+                until = min(until, a_minute_on)
         if until > self.until:
             self.until, self.kind, self.advised = until, kind, bool(wait)
 
@@ -106,6 +110,10 @@ class Trials(Struct, array_like=True):
 
     def postpone(self, now: int) -> None:
         self.due = max(self.due, now + self.interval)
+
+    def relent(self, now: int) -> None:
+        """The block has ended, so the next one is tested as early as the first."""
+        self.due, self.interval = min(self.due, now + MINUTE), MINUTE
 
     def start(self, now: int) -> None:
         self.interval = min(2 * self.interval, HOUR) if self.due else MINUTE

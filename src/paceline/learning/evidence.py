@@ -66,9 +66,12 @@ class Stamp(Struct):
         return int(getattr(self.just_before + tally.delayed - self.at_sending.delayed, unit))
 
     def part(self, price: Price, undrawn: Cost) -> "Stamp":
-        """The stamp of one of the calls that this one paid for."""
+        """The stamp of one of the calls that this one paid for.
+
+        It raced with nothing: most calls before it have long arrived, and the provider never saw what was `undrawn`.
+        """
         tally = replace(self.at_sending, charged=self.at_sending.charged - undrawn)
-        return replace(self, price=price, at_sending=tally, just_before=self.just_before + self.price.cost - undrawn)
+        return replace(self, price=price, at_sending=tally, at_arrival=tally, just_before=NOTHING)
 
     def shift(self, by: int) -> None:
         self.sent += by

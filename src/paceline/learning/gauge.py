@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from paceline.learning.evidence import Stamp, Tally
-from paceline.learning.inference import infer_shape
+from paceline.learning.inference import agrees, infer_shape
 from paceline.learning.neighbour import Neighbour
 from paceline.providers.model import Reading
 from paceline.quota import MINUTE, SECOND, Bucket, Cap, Mechanism, Meter, Window, open_meter, reopen_meter
@@ -28,6 +28,7 @@ class Gauge(Struct, array_like=True):
     read_at: int = 0
     corrected: int = 0  # the sum of what readings added to the meter
     neighbour: Neighbour = field(default_factory=Neighbour)
+    closes: int = 0  # when the window ends, if it is a fixed one
 
     @classmethod
     def open(cls, reading: Reading) -> "Gauge":
@@ -43,7 +44,7 @@ class Gauge(Struct, array_like=True):
         number = stamp.at_sending.charged.requests
         if number < self.newest:
             return
-        self._reshape(reading, now)
+        self._reshape(reading, stamp.sent, now)
         if reading.remaining is not None and reading.limit:
             own = getattr(stamp.price.cost, reading.unit)
             left = reading.remaining - (0 if admitted and reading.counts_this_call else own)
@@ -62,15 +63,19 @@ class Gauge(Struct, array_like=True):
         self.neighbour.shift(by)
         self.read_at += by
 
-    def _reshape(self, reading: Reading, now: int) -> None:
+    def _reshape(self, reading: Reading, sent: int, now: int) -> None:
         cap = self.cap
         window, mechanism = cap.window, cap.mechanism
-        if cap.window and (shape := infer_shape(reading)):
+        if self.shape_known and agrees(reading, cap, self.closes - sent):
+            self.rival_shape = None
+        elif cap.window and (shape := infer_shape(reading)):
             if shape[1] == mechanism != "bucket":
                 window = max(window, shape[0])  # a fixed window shows its length only at its start
             elif not self.shape_known or (shape == self.rival_shape and (reading.remaining or 0) * 10 > reading.limit):
                 window, mechanism = shape
             self.shape_known, self.rival_shape = True, shape
+            if shape[1] != "bucket":
+                self.closes = sent + (reading.reset or 0)
         if window and reading.remaining == 0 and 2 * window < (reading.reset or 0) - reading.reset_step <= MINUTE:
             window, mechanism, self.shape_known = MINUTE, None, False  # it cannot be as short as we thought
         if (reading.limit, window, mechanism) != (cap.amount, cap.window, cap.mechanism):

@@ -12,6 +12,7 @@ _SLOTS, _MEASURED = "slots", "measured"
 _LONGEST_CYCLE = 2 * MINUTE
 _MOST_GUESSES = 16
 _STEPS = 60
+_JITTER = SECOND // 20  # a call that is timed to the instant would arrive too early half of the time
 
 
 def guess_name(cap: Cap) -> str:
@@ -56,7 +57,8 @@ class HiddenCaps(Struct, array_like=True):
             elif cap.kind == "period_cap":
                 meter.hold(now + (refusal.wait or 0), unseen)
             else:
-                _spread(meter, unseen, now + (refusal.exact_wait or refusal.wait or 0), now + cap.window)
+                wait, start = refusal.exact_wait or refusal.wait or 0, now + _JITTER
+                _spread(meter, unseen, start + wait, start + cap.window + min(wait, cap.window // _STEPS))
 
     def too_many_at_once(self, stamp: Stamp, in_flight: int, now: int) -> None:
         """Each refusal of a wave takes one slot off its height, which leaves the number that got through."""

@@ -1,11 +1,24 @@
 """The window and the mechanism behind a header whose name gives neither."""
 
 from paceline.providers.model import Reading
-from paceline.quota import DAY, HOUR, MILLISECOND, MINUTE, MONTH, SECOND, Mechanism
+from paceline.quota import DAY, HOUR, MILLISECOND, MINUTE, MONTH, SECOND, Cap, Mechanism
 
 _COMMON = (MINUTE, DAY, HOUR, SECOND)  # likeliest first
-_RARE = (10 * SECOND, 5 * SECOND, 15 * SECOND, 20 * SECOND, 30 * SECOND)
-_WINDOWS = sorted((*_COMMON, *_RARE, 2 * SECOND, 3 * SECOND, 7 * DAY, MONTH))
+_RARE = (10 * SECOND, 5 * SECOND, 15 * SECOND, 20 * SECOND, 30 * SECOND, 2 * SECOND, 3 * SECOND)
+_JOURNEY = SECOND // 5
+_WINDOWS = sorted((*_COMMON, *_RARE, 7 * DAY, MONTH))
+
+
+def agrees(reading: Reading, cap: Cap, closes_in: int) -> bool:
+    """Whether `cap` explains a reading's reset. If so, another shape that fits it too is a coincidence."""
+    if reading.reset is None or reading.remaining is None or reading.window not in (None, cap.window):
+        return False
+    step = max(reading.reset_step, MILLISECOND)
+    if cap.mechanism != "bucket":
+        fixed = reading.reset <= cap.window and abs(reading.reset - closes_in) <= step + _JOURNEY
+        return fixed or abs(reading.reset - cap.window) <= step
+    used, each = reading.limit - reading.remaining, cap.window / max(reading.limit, 1)
+    return (used - reading.rounding - 1) * each - step <= reading.reset <= (used + reading.rounding) * each + step
 
 
 def infer_shape(reading: Reading) -> tuple[int, Mechanism] | None:

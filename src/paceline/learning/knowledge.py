@@ -47,11 +47,11 @@ class Knowledge(Struct, array_like=True):
             most = most.at_least(upfront("refund", request, high)).at_least(final("after", request, high, usage))
         return Price(cost, most - cost, rule, low)
 
-    def usual_cost(self, request: Request, rule: Rule) -> Cost:
+    def usual_cost(self, request: Request, rule: Rule, cached_tokens: int) -> Cost:
         """What such a call comes to in the end, for forecasts."""
         prompt = sum(self.calibration.predict(request)) // 2
         output = min(round(self.calibration.output.mean or 0), request.max_tokens or 10**9)
-        return final(rule, request, prompt, Usage(prompt, output))
+        return final(rule, request, prompt, Usage(prompt, output, cached_tokens))
 
     def obstacles(self, cost: Cost, held: Cost, in_flight: int, now: int) -> dict[str, Obstacle]:
         """`held` is what is promised to calls in flight, this one included."""
@@ -170,6 +170,8 @@ class Knowledge(Struct, array_like=True):
     def accepted(self, stamp: Stamp, now: int) -> None:
         if stamp.sent >= self.pause.began or not self.pause.strikes:
             self.ramp.answered(now)
+            if self.pause.strikes:
+                self.trials.relent(now)
             self.pause.strikes = 0
         self.hidden.succeeded(stamp, self.pause.began, now)
         if stamp.trying:
