@@ -87,6 +87,12 @@ def test_a_million_calls_take_few_steps(profile):
     assert forecast.sent_before(forecast.duration + 1) == 10**6
 
 
+def test_lots_do_not_crumble_under_a_sliding_window():
+    job = Job.described(140_000, 4900, output_tokens=1400, max_tokens=5300)
+    terms = Terms(parse_limits(["150 requests/s", "50M tokens/min"]), start=0, latency=14 * SECOND)
+    assert len(Forecast(job, terms, 1500).slowest.schedule.steps) < 10_000
+
+
 def test_rows_that_can_never_fit_are_named_and_the_rest_are_planned(jsonl):
     forecast = plan("groq-free", file=jsonl([chat("hi"), chat("word " * 9000), chat("ho")]))
     (found,) = forecast.too_large

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from paceline.cli.shared import Count, Json, Limits, Share, StoreUrl, Switch, print_json
-from paceline.cli.tables import print_table
+from paceline.cli.shared import Count, Json, Limits, Share, StoreUrl, Switch, print_json, print_table
 from paceline.errors import InputError
 from paceline.governor.status import read_status
 from paceline.profiles_file import find_profile

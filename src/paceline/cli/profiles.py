@@ -5,8 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from paceline.cli.shared import Json, print_json
-from paceline.cli.tables import print_table
+from paceline.cli.shared import Json, print_json, print_table
 from paceline.profiles_file import all_profiles, find_profile, profiles_path
 from paceline.providers.profiles import USUAL_CELLS, Profile, cell_name
 from paceline.quota import Cap

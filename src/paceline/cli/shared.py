@@ -1,6 +1,6 @@
 """Options and output that several commands have in common, so that they agree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -41,3 +41,11 @@ def console(*, stderr: bool = False) -> Console:
 
 def print_json(value: Any) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """No cell is ever cut or wrapped, so that a narrow terminal and `grep` both see all of it."""
+    lines = [[head.upper() for head in heads], *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -6,8 +6,7 @@ from typing import Literal, get_args
 
 from msgspec.structs import replace
 
-from paceline.cli.shared import Count, Json, Limits, Switch, print_json
-from paceline.cli.tables import print_table
+from paceline.cli.shared import Count, Json, Limits, Switch, print_json, print_table
 from paceline.errors import InputError
 from paceline.study import STRATEGIES, Simulation, plots, run_study, simulate
 from paceline.study.simulation import Minute

@@ -115,7 +115,9 @@ def _play(line: Line, ledger: Ledger, setting: Setting, size: int, gap: float) -
 
         count = min(size, total - sent) if sent or setting.meters else 1
         lot = line.lot(sent, count)
-        while (short := ledger.shortfalls(lot.needed, now, held)) and (fewer := _fewer(count, short)) < count:
+        # A sliding window gives back each piece as it took it, so lots can crumble into single calls.
+        crumb = size // 4 if len(steps) * size > 2 * total else 1
+        while (short := ledger.shortfalls(lot.needed, now, held)) and (fewer := _fewer(count, short, crumb)) < count:
             count, lot = fewer, line.lot(sent, fewer)
         if short:
             clears = [one.clears for one in short if one.clears is not None]
@@ -132,10 +134,10 @@ def _play(line: Line, ledger: Ledger, setting: Setting, size: int, gap: float) -
     return steps
 
 
-def _fewer(count: int, short: list[Shortfall]) -> int:
+def _fewer(count: int, short: list[Shortfall], least: int) -> int:
     """The part of a lot that fits now. A bucket loses nothing by waiting for all of it, unless that cannot come."""
-    for_now = [count * one.left // one.needed for one in short if one.cap.mechanism != "bucket" or one.never]
-    return max(1, min(for_now)) if count > 1 and for_now else count
+    parts = [count * one.left // (one.needed or 1) for one in short if one.cap.mechanism != "bucket" or one.never]
+    return max(1, 0 if any(one.never for one in short) else least, min(parts)) if count > 1 and parts else count
 
 
 def _steady_gap(line: Line, caps: Sequence[Cap], setting: Setting, budget: int) -> float:
