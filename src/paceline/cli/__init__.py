@@ -3,7 +3,7 @@
 import os
 import sys
 
-from cyclopts import App
+from cyclopts import App, CycloptsError
 
 from paceline.errors import PacelineError
 
@@ -30,7 +30,9 @@ def main(arguments: list[str] | None = None) -> int:
     for order, (name, summary) in enumerate(COMMANDS.items()):
         app.command(f"paceline.cli.{name}:command", name=name, help=summary, sort_key=order, version_flags=[])
     try:
-        return int(app(arguments, result_action="return_value") or 0)
+        return int(app(arguments, result_action="return_value", exit_on_error=False) or 0)
+    except CycloptsError:  # it has been printed
+        return BAD_INPUT
     except BrokenPipeError:  # a reader such as `head` has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

@@ -21,7 +21,7 @@ FEWEST_CALLS = 8  # in one span, for a line to count as busy; and in one advance
 class Demand:
     """What a line's calls have cost in its last span or two. `concurrent` is the number of calls."""
 
-    hold = NOTHING  # of the latest call
+    hold = SLOT  # of the latest call
     peak = 0  # the most that it has ever had in flight
 
     def __init__(self, span: int) -> None:
@@ -45,6 +45,7 @@ class Demand:
 
 class Advance:
     stamp: Stamp | None = None
+    hold = SLOT  # for each call
     slack = 0  # the tokens that calls may turn out to cost beyond their charge, before the books must hear of it
 
     def __init__(self, admission: Admission, size: Cost, slots: int, span: int, journey: int, steady: int) -> None:
@@ -62,7 +63,7 @@ class Advance:
     def admit(self, ticket: Ticket, in_flight: int) -> bool:
         if in_flight >= self.slots or self.calls >= self.size.concurrent:
             return False
-        ticket.reprice(self.pool, self.dated)
+        ticket.price_roughly(self.pool, self.hold)
         left = self.left - ticket.cost
         if (left.requests | left.tokens | left.uncached_tokens | left.input_tokens | left.output_tokens) < 0:
             return False
@@ -104,5 +105,5 @@ def take_advance(admission: Admission, demand: Demand, guard: int, steady: int) 
         return None
     size = Cost(*[int(amount * scale) for amount in astuple(recent)])
     advance = Advance(admission, size, slots, span, guard if knowledge else 0, steady)
-    advance.slack = slack
+    advance.slack, advance.hold = slack, demand.hold
     return advance

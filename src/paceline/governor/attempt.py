@@ -7,7 +7,7 @@ from paceline.governor.ticket import SLOT, Ticket
 from paceline.learning.evidence import Price, Stamp
 from paceline.learning.knowledge import Knowledge
 from paceline.learning.obstacle import Obstacle
-from paceline.providers.charging import final
+from paceline.providers.charging import final, upfront
 from paceline.providers.model import Reading, Refusal, Request, Usage
 from paceline.quota import NOTHING, Cap, Cost
 
@@ -39,6 +39,13 @@ class Attempt(Ticket):
         self._priced_by = _knowledge(pool, now)
         self.price = self._priced_by.price(self.request, self._cached_tokens)
         self.cost, self.hold = self.price.cost, self.price.hold + SLOT
+
+    def price_roughly(self, pool: Book, usual_hold: Cost) -> None:
+        request, self._priced_by = self.request, pool.knowledge
+        assert self._priced_by
+        rule = self._priced_by.rules.current(request)
+        self.cost, self.hold = upfront(rule, request, request.prompt), usual_hold
+        self.price = Price(self.cost, usual_hold, rule, request.prompt)
 
     def refundable(self) -> Cost:
         least = final(self.price.rule, self.request, self.price.prompt, Usage(None, 0))

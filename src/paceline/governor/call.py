@@ -27,7 +27,7 @@ _LONGEST_ANSWER = 1 << 28  # and in search of usage
 _SURELY_UNRUN = (429, 498, 503, 529)  # any other 5xx may come from a proxy, after the model ran
 _LIMIT_WORDS = ("ratelimit", "rate-limit", "retry", "call-limit", "call-remaining", "tokenlimit")
 
-log = logging.getLogger("paceline")
+log = logging.getLogger("paceline.refusals")
 OnRefusal = Callable[[str, Refusal], object]
 
 
@@ -120,7 +120,8 @@ class Call:
         reply = await wire.send(self._outgoing, partial(gate.departed, attempt))
         attempt.unsent = False
         request, status = self._request, reply.status
-        is_json = "json" in reply.headers.get("content-type", "") and request.api != "http" and not request.stream
+        kind = reply.headers.get("content-type", "").partition(";")[0].rstrip()
+        is_json = kind.endswith(("/json", "+json")) and request.api != "http" and not request.stream
         try:
             most = _LONGEST_ERROR if status >= 400 else _LONGEST_ANSWER * is_json
             body, whole = await read_ahead(reply, most) if most else (b"", False)

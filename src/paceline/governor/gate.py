@@ -29,7 +29,7 @@ from paceline.governor.signal import Signal
 from paceline.governor.terms import Caps, Terms, parts_of
 from paceline.governor.ticket import Ticket
 from paceline.quota import NOTHING, Cost
-from paceline.stores import Store, StoreBusyError
+from paceline.stores import Store, StoreBusyError, StoreDoubtError
 
 Result = TypeVar("Result")
 
@@ -54,7 +54,7 @@ class Gate:
         self._newcomers: list[Ticket] = []
         self._overdue: set[Ticket] = set()
         self._advance: Advance | None = None
-        self._demand = Demand(self.clock.guard // 3)
+        self._demand = Demand(self.clock.guard)
         self._outage: Outage | None = None
         self._due = False
         self._holder: dict[None, object] = {}  # a lock that, unlike `Lock`, can tell after Ctrl-C whether it was taken
@@ -127,8 +127,7 @@ class Gate:
 
     def square_up(self) -> None:
         """Give back what was paid ahead and record all that is pending, so that the books show what has been spent."""
-        pending = self._holder or self._advance or self._inbox or self.clerk.notes or self.clerk.owed
-        give_up = time.monotonic() + 1
+        pending, give_up = self._has_pending(), time.monotonic() + 1
         while pending and time.monotonic() < give_up:
             self._inbox.append(self._close_advance)
             if self._turn(1):
@@ -156,7 +155,11 @@ class Gate:
             self.abandon(ticket, None)
         if (advance := self._advance) and advance.until > self.clock.steady():
             self._alarm.ring_by(advance.until)
-        self._turn(_ON_A_THREAD)
+        if self._has_pending() or self.line or self.head or self.flights.tickets:
+            self._turn(_ON_A_THREAD)
+
+    def _has_pending(self) -> bool:
+        return bool(self._holder or self._advance or self._inbox or self.clerk.notes or self.clerk.owed)
 
     def _turn(self, patience: float | None) -> bool:
         """Whether this thread ran a transaction. With no `patience`, that is left to the alarm's thread."""
@@ -240,7 +243,7 @@ class Gate:
         outage = self._outage = Outage(error, self._outage.since if self._outage and known else steady)
         if not known and not isinstance(error, StoreBusyError):
             log.error("%s", error, exc_info=not isinstance(error, StoreError))
-        if not isinstance(error, StoreError):  # one of them may be the cause
+        if not isinstance(error, StoreError) or isinstance(error, StoreDoubtError):  # they may be the cause, or be in
             self.clerk.notes, self.clerk.owed = [], {}
         for ticket in list(self.line if outage.fails_all(steady) else self._overdue if outage.lasts(steady) else ()):
             self._dismiss(ticket, copy(error))

@@ -3,7 +3,6 @@
 import logging
 
 from paceline.governor import wording
-from paceline.governor.clock import NEVER
 from paceline.governor.exchange import Wait
 from paceline.governor.round import Round
 from paceline.quota import MINUTE, SECOND
@@ -11,7 +10,7 @@ from paceline.quota import MINUTE, SECOND
 NOTICEABLE = 3  # seconds
 _REPEAT = 10 * MINUTE
 
-log = logging.getLogger("paceline")
+log = logging.getLogger("paceline.waits")
 
 
 class Notices:
@@ -31,7 +30,7 @@ class Notices:
             long = long or waits[-1:]
         if long and now - self._told.get(long[-1].cap, 0) > _REPEAT:
             self._told[long[-1].cap] = now
-            self._pending.append(wording.waiting(pool, long[-1], bounded=bool(head and head.deadline != NEVER)))
+            self._pending.append(wording.waiting(pool, long[-1]))
 
     def flush(self) -> None:
         """Apart from `consider`, so that no lock is held while the user's log handlers run."""

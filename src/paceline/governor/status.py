@@ -94,7 +94,7 @@ def forget(pool: str, store: str | PathLike[str] | None = None) -> list[str]:
 
 def _existing(store: str | PathLike[str] | None) -> Store[Book]:
     square_up_all()
-    return open_store(store, Book)
+    return open_store(store, Book, create=False)
 
 
 def _latest_meters(book: Book) -> list[Meter]:

@@ -67,6 +67,9 @@ class Ticket:
     def reprice(self, pool: Book, now: int) -> None:
         """Bring `cost` and `hold` up to date."""
 
+    def price_roughly(self, pool: Book, usual_hold: Cost) -> None:
+        """The same, more cheaply, for when every cap is far away."""
+
     def refundable(self) -> Cost:
         """The most that may come back when it settles."""
         return self.cost - Cost(self.cost.requests)

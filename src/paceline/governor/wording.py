@@ -32,10 +32,9 @@ def give_up(pool: str, obstacles: list[Obstacle], now: int, bounded: bool) -> Qu
     return error
 
 
-def waiting(pool: str, wait: Wait, bounded: bool) -> str:
+def waiting(pool: str, wait: Wait) -> str:
     expected = "until a call ends" if wait.seconds is None else f"about {spell_duration(round(wait.seconds * SECOND))}"
-    line = f"Calls to {pool} are queued for {wait.cap}: {expected}."
-    return line if bounded else f"{line} Timeouts start only when a call is sent."
+    return f"Calls to {pool} are queued for {wait.cap}: {expected}. Under pace(), timeouts start when a call is sent."
 
 
 def _reason(obstacle: Obstacle, now: int) -> str:

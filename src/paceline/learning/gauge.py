@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from paceline.learning.evidence import Stamp, Tally
 from paceline.learning.inference import agrees, infer_shape
 from paceline.learning.neighbour import Neighbour
+from paceline.learning.obstacle import STANDSTILL
 from paceline.providers.model import Reading
 from paceline.quota import MINUTE, SECOND, Bucket, Cap, Mechanism, Meter, Window, open_meter, reopen_meter
 
@@ -90,6 +91,14 @@ class Gauge(Struct, array_like=True):
         if cap != self.meter.cap:
             self.meter = reopen_meter(self.meter, cap, now)
 
+    def _racing(self, stamp: Stamp, tally: Tally) -> tuple[int, int, int]:
+        """What was charged, surcharged and refunded after a call left, and yet may be in its reading.
+
+        Some providers write the headers when the call ends. Counting calls twice on a long window would fail others.
+        """
+        seen = tally if self.cap.window > STANDSTILL else stamp.at_arrival or tally
+        return seen.since(stamp.at_sending, self.cap.unit)
+
     def _read_bucket(
         self, reading: Reading, left: int, stamp: Stamp, tally: Tally, last_arrival: int | None, now: int
     ) -> None:
@@ -101,7 +110,7 @@ class Gauge(Struct, array_like=True):
             if least <= finer <= most and reading.reset_step * rate < 1:
                 least, most = max(least, finer - reading.reset_step * rate), finer + reading.reset_step * rate
         later, surcharged, refunded = tally.since(stamp.at_sending, unit)
-        overtaking, racing_surcharge, racing_refund = (stamp.at_arrival or tally).since(stamp.at_sending, unit)
+        overtaking, racing_surcharge, racing_refund = self._racing(stamp, tally)
         # The refill during the call's journey is left out below, and pays for an even flow of calls around it.
         journey = rate * (stamp.arrived - stamp.sent)
         least -= max(0, stamp.overtaken(tally, unit) - max(0, journey - rate * _SLOW_JOURNEY)) + racing_refund
@@ -138,7 +147,7 @@ class Gauge(Struct, array_like=True):
     def _read_window(self, meter: Window, reading: Reading, left: int, stamp: Stamp, tally: Tally, now: int) -> None:
         unit, window = reading.unit, meter.cap.window
         later, surcharged, refunded = tally.since(stamp.at_sending, unit)
-        overtaking, racing_surcharge, racing_refund = (stamp.at_arrival or tally).since(stamp.at_sending, unit)
+        overtaking, racing_surcharge, racing_refund = self._racing(stamp, tally)
         since = refunded - surcharged - later
         low = left - reading.rounding - stamp.overtaken(tally, unit) - racing_refund + since
         if self.read_at and reading.name in stamp.marks:

@@ -8,7 +8,7 @@ from paceline.learning.evidence import Price, Stamp, Tally
 from paceline.learning.gauge import Gauge
 from paceline.learning.hidden import HiddenCaps, guess_name
 from paceline.learning.obstacle import STANDSTILL, Obstacle
-from paceline.learning.rules import CANDIDATES, RuleFinder
+from paceline.learning.rules import RuleFinder
 from paceline.providers.calibration import Calibration
 from paceline.providers.charging import DEFAULT_RULE, final, upfront
 from paceline.providers.model import Reading, Refusal, Request, Rule, Usage
@@ -217,8 +217,10 @@ class Knowledge(Struct, array_like=True):
             truth = final(rule, request, price.prompt, usage)
             actual = truth.at_least(price.cost + truth - upfront(rule, request, price.prompt))
         if usage and self.rules.doubts(request):
-            for rule in CANDIDATES:
-                actual = actual.at_least(final(rule, request, price.prompt, usage))
+            rival: Rule = (
+                "refund" if rule == "larger" else "larger"
+            )  # in the end, "after" comes to the same as "refund"
+            actual = actual.at_least(final(rival, request, price.prompt, usage))
         return actual
 
     def ended(self, request: Request, stamp: Stamp, usage: Usage | None, ran: bool) -> Cost:

@@ -16,6 +16,10 @@ class StoreBusyError(StoreError):
     """The store did not answer in the time allowed. The same change may succeed later."""
 
 
+class StoreDoubtError(StoreError):
+    """The store never said whether it took the change, so the same change must not be made again."""
+
+
 class Store(ABC, Generic[Record]):
     """Safe across threads, and in a child after `fork`. Trouble is a StoreError that says how to go on."""
 

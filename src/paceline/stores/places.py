@@ -23,15 +23,19 @@ log = logging.getLogger("paceline")
 _open: dict[tuple[object, type], Store[Any]] = {}
 
 
-def open_store(where: str | os.PathLike[str] | None, record_type: type[Record]) -> Store[Record]:
-    """This process's one store for a place. None means $PACELINE_STORE, else a SQLite file in the state folder."""
+def open_store(where: str | os.PathLike[str] | None, record_type: type[Record], create: bool = True) -> Store[Record]:
+    """This process's one store for a place. None means $PACELINE_STORE, else a SQLite file in the state folder.
+
+    A reader passes `create=False`, since a file that it mistyped would be made, and shown as empty.
+    """
     if where is None:
+        create = True
         where = os.environ.get("PACELINE_STORE", "").strip()
         if not where:
             folder = named_folder()
             return _file(folder / FILE_NAME, record_type) if folder else _default(record_type)
     if isinstance(where, os.PathLike):
-        return _file(where, record_type)
+        return _file(where, record_type, create)
     if not isinstance(where, str):
         raise InputError(f"A store cannot be a {type(where).__name__}. {CHOICES}")
     where = where.strip()
@@ -41,12 +45,12 @@ def open_store(where: str | os.PathLike[str] | None, record_type: type[Record]) 
     if is_url and scheme.lower() in REDIS_SCHEMES:
         return _redis(f"{scheme.lower().removeprefix('redis+')}://{rest}", record_type)
     if is_url and scheme.lower() == "sqlite" and rest:
-        return _file(rest, record_type)
+        return _file(rest, record_type, create)
     if is_url or not where or NOT_A_PATH.match(where):
         # Only a scheme is repeated, because the rest may hold a password.
         what = f"A store cannot start with {scheme}://" if is_url and scheme.isalnum() else "That is not a store"
         raise InputError(f"{what}. {CHOICES}")
-    return _file(where, record_type)
+    return _file(where, record_type, create)
 
 
 def _once(place: object, record_type: type[Record], make: Callable[[], Store[Record]]) -> Store[Record]:
@@ -56,12 +60,14 @@ def _once(place: object, record_type: type[Record], make: Callable[[], Store[Rec
         return _open[place, record_type]
 
 
-def _file(where: str | os.PathLike[str], record_type: type[Record]) -> Store[Record]:
+def _file(where: str | os.PathLike[str], record_type: type[Record], create: bool = True) -> Store[Record]:
     from paceline.stores.sqlite import SqliteStore
 
     path = Path(os.path.realpath(os.path.expanduser(where)))
     if os.path.isdir(path):
         raise InputError(f"The store {path} is a folder. Name a file, such as {path / FILE_NAME}.")
+    if not create and not path.exists():
+        raise InputError(f"There is no ledger at {where}. With no store named, the default one is read.")
     return _once(path, record_type, lambda: SqliteStore(path, record_type))
 
 

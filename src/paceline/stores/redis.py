@@ -17,9 +17,8 @@ from typing import Any
 
 from redis.exceptions import NoScriptError
 
-from paceline.errors import StoreError
 from paceline.quota import MILLISECOND, SECOND
-from paceline.stores.base import Record, Result, Store, StoreBusyError
+from paceline.stores.base import Record, Result, Store, StoreBusyError, StoreDoubtError
 from paceline.stores.copies import FORMAT, MISSING, Copies, Copy, Entry, newer_format, tombstone
 from paceline.stores.forks import ForkSafe
 from paceline.stores.redis_link import RedisLink
@@ -142,7 +141,7 @@ class RedisStore(ForkSafe, Store[Record]):
                 if not writes:
                     raise
                 if time.monotonic_ns() >= give_up:
-                    raise StoreError(f"{error} The last change may have been recorded.") from None
+                    raise StoreDoubtError(f"{error} The last change may have been recorded.") from None
                 time.sleep(RETRY_EVERY)
             else:
                 stored = isinstance(reply, int)
