@@ -57,6 +57,13 @@ def test_a_neighbour_is_left_its_share_and_no_more(limit, seed):
     assert provider.clock.elapsed < provider.ideal() / 0.6 * 1.1
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_refill_that_a_full_bucket_spilt_is_not_counted(seed):
+    provider = Provider([Limit("requests", 120)], seed=seed, latency=(1, 3))
+    assert statuses(provider.run(140, callers=128)) == {200}
+    assert provider.refused == []
+
+
 @seeds
 def test_each_model_has_a_pool_of_its_own(seed):
     provider = Provider([Limit("requests", 60)], seed=seed)

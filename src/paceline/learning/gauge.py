@@ -120,11 +120,10 @@ class Gauge(Struct, array_like=True):
 
         own_rate = limit / self.meter.cap.window
         refill = own_rate * (now - stamp.arrived)
-        since = refunded - surcharged - later
         # Some providers write the headers when a long call ends, so more refill than we spent may be counted twice.
-        low, high = least + since + min(refill, later + own_rate * SECOND), most + since + refill
-        if self.read_at:  # a refund that we heard of late may be in the reading already, and must not count twice
-            low -= refunded - racing_refund
+        low = min(least + min(refill, later + own_rate * SECOND), limit) - surcharged - later  # a full bucket spills
+        low += racing_refund if self.read_at else refunded  # one that we heard of late may be in the reading already
+        high = most + refill + refunded - surcharged - later
         if last_arrival is not None:  # no admission takes a bucket below zero
             low = max(low, own_rate * (now - last_arrival) - surcharged)
         meter = self.meter

@@ -53,10 +53,12 @@ class RuleFinder(Struct, array_like=True):
             self._match(reading.limit - reading.remaining, request, prompt)
         else:
             sent, remaining, spent = self.previous
-            refilled = remaining + rate * (stamp.sent - sent)
-            if refilled < reading.limit and stamp.sent > sent and not stamp.just_before.requests > 2:
-                drop = refilled - reading.remaining
-                errors = [abs(drop - (new - old)) for new, old in zip(stamp.by_rule, spent, strict=True)]
+            refilled, left = remaining + rate * (stamp.sent - sent), reading.remaining
+            if stamp.sent > sent and stamp.just_before.requests <= 2:
+                errors = [
+                    abs(min(refilled - (new - old), reading.limit - upfront(rule, request, prompt).tokens) - left)
+                    for rule, new, old in zip(CANDIDATES, stamp.by_rule, spent, strict=True)
+                ]
                 self._score(errors, reserved=upfront("refund", request, prompt).output_tokens)
         self.previous = stamp.sent, reading.remaining, stamp.by_rule
 
