@@ -28,7 +28,7 @@ CALLS = {
     "100,000 tokens": {"messages": [{"role": "user", "content": PROSE * (400_000 // len(PROSE))}]},
     "streamed": {"messages": [{"role": "user", "content": PROSE}], "stream": True},
 }
-ROUNDS, CALLS_PER_ROUND, AT_ONCE = 7, 40, 20
+ROUNDS, CALLS_PER_ROUND, AT_ONCE = 7, 100, 20
 
 
 @contextmanager
