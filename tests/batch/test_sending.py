@@ -7,7 +7,9 @@ import pytest
 from paceline.batch import run_batch_async, runner
 from paceline.batch.forecast import quota_seconds
 from paceline.batch.gate import FIRST
-from paceline.errors import InputError
+from paceline.errors import InputError, QuotaError
+from paceline.governor.call import own_reply
+from paceline.governor.pacer import Pacer
 from paceline.governor.status import CapStatus, PoolStatus
 from paceline.quota import Cost, Ledger, parse_limits
 
@@ -114,6 +116,18 @@ def test_a_spent_day_leaves_its_rows_and_lets_other_models_finish(job):
     summary = job.write(rows).run(limits=["3 requests/day for spent"])
     assert (summary.succeeded, summary.failed, summary.unsent, summary.stopped.reason) == (53, 0, 197, "quota")
     assert summary.stopped.resets_at == pytest.approx(time.time() + 86400, abs=60)
+
+
+def test_a_day_is_not_taken_for_spent_while_calls_in_flight_may_be_refunded(job, monkeypatch):
+    send = Pacer.send
+
+    async def full_while_busy(pacer, outgoing, wire):
+        if wire.inside:
+            return own_reply(None, QuotaError("Spent.", "period_cap", "2,000 tokens/day", 86400))
+        return await send(pacer, outgoing, wire)
+
+    monkeypatch.setattr(Pacer, "send", full_while_busy)
+    assert job.write(job.rows(5)).run().ok
 
 
 def test_wait_sleeps_through_a_spent_quota(job, monkeypatch):

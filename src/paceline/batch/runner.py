@@ -142,6 +142,9 @@ class Runner:
             outgoing = Outgoing(row.method, destination.url, destination.headers, row.body)
             verdict, reply = await self._attempt(lane, outgoing, destination)
             if verdict.stop:
+                if verdict.stop.reason == "quota" and lane.wire.inside:  # the calls in flight may yet leave room
+                    await asyncio.sleep(BACKOFF)
+                    continue
                 if verdict.stop.reason == "quota" and self._options.wait:
                     await self._rest(verdict.stop)
                     continue

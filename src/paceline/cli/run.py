@@ -1,5 +1,6 @@
 """`paceline run`: a resumable batch."""
 
+import gc
 import os
 import signal
 import sys
@@ -115,6 +116,8 @@ def command(
             say(describe_start(batch, options, forecast), sys.stdout if dry_run else sys.stderr)
         if dry_run:
             return 0
+        gc.freeze()  # at thousands of calls a second, the collector's usual rounds take a seventh of the time
+        gc.set_threshold(20_000)
         with display, _terminating_as_interrupting(), suppress(KeyboardInterrupt):
             run_loop(batch.run())
     if json:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 PLAIN_EVERY = 10  # seconds between lines where there is no terminal, until the run is ten times as old
 SAMPLE = 20_000  # rows that a forecast reads, which bounds its time and memory
+_SHOWN_AS_PROGRESS = (logging.getLogger("paceline.waits"), logging.getLogger("paceline.refusals"))
 
 
 @contextmanager
@@ -71,23 +72,24 @@ class Display:
         self._live.update(Group(Text(describe_progress(progress)), bar), refresh=True)
 
     def __enter__(self) -> None:
-        logging.getLogger("paceline").addFilter(_is_news)
+        for log in _SHOWN_AS_PROGRESS:
+            log.addFilter(_never)
 
     def __exit__(self, *_: object) -> None:
-        logging.getLogger("paceline").removeFilter(_is_news)
+        for log in _SHOWN_AS_PROGRESS:
+            log.removeFilter(_never)
         if self._live:
             self._live.stop()
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """The progress line already tells of waits and refusals."""
-    return record.module not in ("notices", "call")
+def _never(_: logging.LogRecord) -> bool:
+    return False
 
 
 def describe_start(batch: Batch, options: Options, forecast: Plan | None) -> Iterator[str]:
     summary = batch.summary
     done = f", {summary.resumed:,} finished earlier" if summary.resumed else ""
-    yield f"Input       {summary.rows:,} rows{done}, {summary.unsent:,} to send"
+    yield f"Input       {summary.rows:,} row{'s' * (summary.rows != 1)}{done}, {summary.unsent:,} to send"
     for host, destination in batch.hosts.items():
         key = f"the key in ${destination.key_variable}" if destination.key_variable else "no key"
         unset = ", which is not set" if destination.key_variable and not destination.key else ""

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from paceline.cli.shared import Json, StoreUrl, console, print_json
-from paceline.errors import InputError
 from paceline.governor import status
 from paceline.governor.status import CapStatus, PoolStatus
 from paceline.quota import SECOND, spell_duration
@@ -26,7 +24,6 @@ NOTHING_YET = (
 
 def command(*, store: StoreUrl = None, forget: Forget = None, json: Json = False) -> None:
     """Show what is left of each quota, and what has been saved."""
-    _check_exists(store)
     report: dict[str, Any]
     if forget is not None:
         names = status.forget(forget, store)
@@ -39,13 +36,6 @@ def command(*, store: StoreUrl = None, forget: Forget = None, json: Json = False
         print_json(report)
     else:
         console().print("\n".join(lines), soft_wrap=True)
-
-
-def _check_exists(store: str | None) -> None:
-    """To open a mistyped file would create it, and show it as empty."""
-    path = (store or "").strip().removeprefix("sqlite://")
-    if path and ":" not in path and not Path(path).expanduser().exists():
-        raise InputError(f"There is no ledger at {path}. Without --store, the default one is read.")
 
 
 def _pool_fields(pool: PoolStatus) -> dict[str, Any]:

@@ -71,10 +71,10 @@ class _Body(aiohttp.Payload):
 
 class _Streamed(Reply):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
-        headers: dict[str, str] = {}
-        for field, value in response.headers.items():
-            name = field.lower()
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        fields = response.headers
+        headers = {name.lower(): value for name, value in fields.items()}
+        if len(headers) < len(fields):
+            headers = {name: ", ".join(fields.getall(name)) for name in headers}
         if headers.get("content-encoding", "").lower() in _DECODED:
             del headers["content-encoding"]
             headers.pop("content-length", None)
