@@ -28,7 +28,7 @@ bench: $(BENCH)/.ready
 $(BENCH)/.ready: pyproject.toml requirements-dev.txt
 	@echo "Installing Paceline and its peers into $(BENCH)"
 	$(PYTHON) -m venv $(BENCH) $(BENCH)/peers/litellm
-	$(BENCH)/bin/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[all]' pytest \
+	$(BENCH)/bin/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[all]' anthropic pytest \
 		limits==5.8.0 'token-throttle==14.0.0; python_version >= "3.12"'
 	$(BENCH)/peers/litellm/bin/python -m pip install --quiet 'litellm[proxy]==1.108.36'
 	$(if $(shell command -v npm),$(NPM_INSTALL) --prefix $(BENCH)/peers/portkey @portkey-ai/gateway@1.15.2)
