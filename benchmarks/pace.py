@@ -11,9 +11,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from statistics import median
 from tempfile import TemporaryDirectory
-from time import process_time
+from time import process_time, thread_time
 from typing import Any
 
 from openai import AsyncOpenAI, OpenAI
@@ -28,7 +27,7 @@ CALLS = {
     "100,000 tokens": {"messages": [{"role": "user", "content": PROSE * (400_000 // len(PROSE))}]},
     "streamed": {"messages": [{"role": "user", "content": PROSE}], "stream": True},
 }
-ROUNDS, CALLS_PER_ROUND, AT_ONCE = 7, 100, 20
+ROUNDS, WARM_UP, CALLS_PER_ROUND, AT_ONCE = 50, 5, 20, 20
 
 
 @contextmanager
@@ -63,10 +62,16 @@ def call_from_tasks(loop: asyncio.Runner, tasks: int, client: AsyncOpenAI, call:
     loop.run(gather())
 
 
-def cpu_per_call(run_round: Callable[..., None], *arguments: object) -> float:
-    started = process_time()
-    run_round(*arguments)
-    return (process_time() - started) / CALLS_PER_ROUND
+def cpu_per_call(bare_round: Callable[[], None], paced_round: Callable[[], None], rounds: int) -> tuple[float, float]:
+    """They take short turns, so that a noisy machine slows both alike. All work on other threads counts as paced."""
+    bare, started = 0.0, process_time()
+    for _ in range(rounds):
+        before = thread_time()
+        bare_round()
+        bare += thread_time() - before
+        paced_round()
+    calls = rounds * CALLS_PER_ROUND
+    return bare / calls, (process_time() - started - bare) / calls
 
 
 def main() -> None:
@@ -82,9 +87,9 @@ def main() -> None:
         ]:
             clients = kind(base_url=url, api_key="key"), pace(kind(base_url=url, api_key="key"), limits=limits)
             for name, call in CALLS.items():
-                # They take turns, so that a noisy machine slows both alike. The first round warms up.
-                _, *rounds = [[cpu_per_call(run_round, client, call) for client in clients] for _ in range(1 + ROUNDS)]
-                bare, paced = map(median, zip(*rounds, strict=True))
+                turns = [partial(run_round, client, call) for client in clients]
+                cpu_per_call(*turns, WARM_UP)
+                bare, paced = cpu_per_call(*turns, ROUNDS)
                 print(f"{f'{way}, {name}':40}{bare * 1e6:8,.0f} µs{paced * 1e6:8,.0f} µs{paced / bare - 1:7.0%}")
 
 
