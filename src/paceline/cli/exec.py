@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from paceline.cli.saving_options import NO_SAVINGS, SavingOptions
-from paceline.cli.shared import Limits, ProfileName, Share, StoreUrl
+from paceline.cli.shared import Limits, ProfileName, Share, StoreUrl, collect_garbage_less
 from paceline.errors import InputError
 from paceline.gateway.config import Config, UpstreamConfig, overridden
 from paceline.gateway.environment import Redirection, set_by_dotenv
@@ -55,6 +55,7 @@ def command(
     gateway = Gateway(
         overridden(config, limits or (), profile, share, account, port=port, store=store, max_wait=max_wait)
     )
+    collect_garbage_less()
     code = run_loop(run_program(gateway, program, lambda: redirection.through(gateway.url)))
     try:
         print(end="" if quiet else f"paceline: {_summary(gateway)}\n", file=sys.stderr, flush=True)

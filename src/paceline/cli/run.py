@@ -1,6 +1,5 @@
 """`paceline run`: a resumable batch."""
 
-import gc
 import os
 import signal
 import sys
@@ -17,7 +16,17 @@ from paceline.batch import Batch, Options, Summary
 from paceline.cli import INTERRUPTED
 from paceline.cli.run_report import SAMPLE, Display, describe_start, describe_stop, describe_summary, say, unheeded
 from paceline.cli.saving_options import NO_SAVINGS, SavingOptions
-from paceline.cli.shared import Json, Limits, ProfileName, Share, StoreUrl, Switch, console, print_json
+from paceline.cli.shared import (
+    Json,
+    Limits,
+    ProfileName,
+    Share,
+    StoreUrl,
+    Switch,
+    collect_garbage_less,
+    console,
+    print_json,
+)
 from paceline.errors import InputError
 from paceline.study import Job, Plan, plan
 from paceline.wires.aiohttp_wire import run_loop
@@ -116,8 +125,7 @@ def command(
             say(describe_start(batch, options, forecast), sys.stdout if dry_run else sys.stderr)
         if dry_run:
             return 0
-        gc.freeze()  # at thousands of calls a second, the collector's usual rounds take a seventh of the time
-        gc.set_threshold(20_000)
+        collect_garbage_less()
         with display, _terminating_as_interrupting(), suppress(KeyboardInterrupt):
             run_loop(batch.run())
     if json:

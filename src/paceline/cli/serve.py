@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from msgspec.structs import replace
 
 from paceline.cli.saving_options import NO_SAVINGS, SavingOptions
-from paceline.cli.shared import Limits, ProfileName, Share, StoreUrl
+from paceline.cli.shared import Limits, ProfileName, Share, StoreUrl, collect_garbage_less
 from paceline.errors import InputError
 from paceline.gateway.config import Config, UpstreamConfig, blaming, overridden, read_config, secret
 from paceline.gateway.process import serve
@@ -71,6 +71,7 @@ def command(
         settings, limits or (), profile, share, account, host=host, port=port, store=store, max_wait=max_wait
     )
     gateway = Gateway(replace(settings, savings=saving.savings(settings.savings)), token)
+    collect_garbage_less()
     run_loop(serve(gateway, lambda: print(_greeting(gateway), file=sys.stderr)))
 
 

@@ -1,5 +1,6 @@
 """Options and output that several commands have in common, so that they agree."""
 
+import gc
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
@@ -49,3 +50,9 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def collect_garbage_less() -> None:
+    """At thousands of calls a second, the collector's usual rounds take a seventh of the time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
