@@ -129,3 +129,8 @@ def test_a_server_that_answers_a_list_wrongly_gets_no_more_of_them(client):
 @pytest.mark.parametrize("answer", [b'{"data":[{"index":0}]}', b'{"data":[{"index":1},{"index":1}]}', b"[]", b"<"])
 def test_vectors_that_do_not_add_up_are_given_to_nobody(answer):
     assert deal(answer, [Size(1, 1), Size(1, 1)]) is None
+
+
+def test_usage_nested_too_deep_to_share_is_not_dealt():
+    usage = b'{"a":' * 2000 + b"1" + b"}" * 2000
+    assert deal(b'{"data":[{"index":0},{"index":1}],"usage":%s}' % usage, [Size(1, 1), Size(1, 1)]) is None

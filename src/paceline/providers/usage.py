@@ -101,10 +101,12 @@ class Report(Struct, gc=False):
     x_groq: "Report | None" = None
 
     def counts(self) -> Counts | None:
-        if counts := self.usage or self.usageMetadata or self.meta:
-            return counts
-        inner = self.x_groq or self.response or self.interaction or self.delta or self.message
-        return inner.counts() if isinstance(inner, Report) else None
+        report: Report | str | None = self
+        while isinstance(report, Report):
+            if counts := report.usage or report.usageMetadata or report.meta:
+                return counts
+            report = report.x_groq or report.response or report.interaction or report.delta or report.message
+        return None
 
 
 _decode = msgspec.json.Decoder(Report | list[Report]).decode

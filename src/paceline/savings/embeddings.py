@@ -49,12 +49,15 @@ def options_of(body: Body, inputs: list[Any]) -> bytes:
 def deal(answer: bytes, sizes: list[Size]) -> list[bytes] | None:
     """One answer for each call, with its own vectors and its share of the usage. None if the vectors do not add up."""
     try:
-        envelope = msgspec.json.decode(answer, type=dict[str, Raw])
-        vectors = msgspec.json.decode(answer, type=_Vectors)
-        # Some servers leave out an index of 0.
-        by_index = {int(bytes(item.get("index", b"0"))): item for item in vectors.data}
-    except ValueError:
+        return _deal(answer, sizes)
+    except (ValueError, RecursionError):
         return None
+
+
+def _deal(answer: bytes, sizes: list[Size]) -> list[bytes] | None:
+    envelope = msgspec.json.decode(answer, type=dict[str, Raw])
+    vectors = msgspec.json.decode(answer, type=_Vectors)
+    by_index = {int(bytes(item.get("index", b"0"))): item for item in vectors.data}  # some servers leave out a 0
     starts = list(accumulate((size.inputs for size in sizes), initial=0))
     if len(vectors.data) != starts[-1] or by_index.keys() != set(range(starts[-1])):
         return None
