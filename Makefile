@@ -1,4 +1,4 @@
-# Every target sets up what it needs in .venv. It takes Python 3.11 or later: `make test PYTHON=python3.12`.
+# Every target sets up what it needs in .venv. It takes Python 3.15 or later: `make test PYTHON=python3.15`.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -21,7 +21,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The peers stay out of .venv. token-throttle is among them from Python 3.12: `make bench PYTHON=python3.12`.
+# The peers stay out of .venv.
 bench: $(BENCH)/.ready
 	PACELINE_PEERS=$(BENCH)/peers $(BENCH)/bin/python -m benchmarks $(ONLY)
 
@@ -29,8 +29,8 @@ $(BENCH)/.ready: pyproject.toml requirements-dev.txt
 	@echo "Installing Paceline and its peers into $(BENCH)"
 	$(PYTHON) -m venv $(BENCH) $(BENCH)/peers/litellm
 	$(BENCH)/bin/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[all]' anthropic pytest \
-		limits==5.8.0 'token-throttle==14.0.0; python_version >= "3.12"'
-	$(BENCH)/peers/litellm/bin/python -m pip install --quiet 'litellm[proxy]==1.108.36'
+		limits==5.8.0 token-throttle==14.0.0
+	$(BENCH)/peers/litellm/bin/python -m pip install --quiet 'litellm[proxy]==1.116.0'
 	$(if $(shell command -v npm),$(NPM_INSTALL) --prefix $(BENCH)/peers/portkey @portkey-ai/gateway@1.15.2)
 	@touch $@
 
@@ -39,7 +39,7 @@ $(NODE_APP)/node_modules: $(NODE_APP)/package.json
 	@touch $@
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Paceline needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "Paceline needs Python 3.15 or later. Name one, as in: make demo PYTHON=python3.15")'
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/.core: pyproject.toml | $(BIN)/python
@@ -47,7 +47,9 @@ $(BIN)/python:
 	@$(INSTALL) --constraint requirements-dev.txt --editable .
 	@touch $@
 
+# Together's SDK comes without its dependencies: its command line, which no test uses, would hold back cyclopts and rich.
 .venv/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
 	@echo "Installing Paceline, the SDKs and the test tools into .venv"
 	@$(INSTALL) --requirement requirements-dev.txt --editable '.[all]'
+	@$(INSTALL) --no-deps together==3.7.0
 	@touch $@ .venv/.core
