@@ -127,7 +127,7 @@ class Caller:
                 return self.hang_up("left")
             length = LENGTH.search(head)
             await (self.reader.readexactly(int(length[1])) if length else self.reader.readuntil(b"\r\n0\r\n\r\n"))
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             return self.hang_up("cut")
         return int(head[9:12])
 

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+lazy from platformdirs import user_config_dir
+
 from paceline.errors import InputError
 from paceline.providers.profiles import Profile, choose_profile, published_profiles, read_profiles
 
@@ -13,8 +15,6 @@ def profiles_path() -> Path:
     """$PACELINE_PROFILES, else `profiles.toml` in $PACELINE_HOME or in the user's configuration folder."""
     if named := os.environ.get("PACELINE_PROFILES"):
         return Path(named).expanduser()
-    from platformdirs import user_config_dir
-
     return Path(os.environ.get("PACELINE_HOME") or user_config_dir("paceline")).expanduser() / "profiles.toml"
 
 

@@ -29,7 +29,7 @@ class Limit:
     mechanism: str = "bucket"
     spent: float = 0
     shown: bool = True
-    poses_as: "Limit | None" = None
+    poses_as: Limit | None = None
     _at: float = 0
     _entries: list = field(default_factory=list)  # of a window: [expiry, amount]
 

@@ -131,7 +131,7 @@ class Backlog:
     def lanes(self) -> dict[int, int]:
         return dict(self._db.execute("SELECT lane, count(*) FROM unsent GROUP BY lane"))
 
-    def unsent(self, lane: int) -> Generator[Unsent, None, None]:
+    def unsent(self, lane: int) -> Generator[Unsent]:
         """One lane's rows, in the input's order."""
         return self._select(f"lane = {lane:d}")
 
@@ -139,7 +139,7 @@ class Backlog:
         """About that share of the unsent rows, scattered so that no pattern in the file is favoured."""
         return (unsent.row for unsent in self._select(f"line * {_SCATTER} % {2**32} < {share * 2**32}"))
 
-    def _select(self, where: str) -> Generator[Unsent, None, None]:
+    def _select(self, where: str) -> Generator[Unsent]:
         query = f"SELECT line, custom_id, method, url, body, digest, tried FROM unsent WHERE {where} ORDER BY line"
         for line, custom_id, method, url, body, digest, tried in self._db.execute(query):
             yield Unsent(Row(line, 0, custom_id, method, url, body), digest, tried)

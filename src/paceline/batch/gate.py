@@ -32,7 +32,7 @@ def sockets_allowed(wanted: int) -> int:
     allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
     try:
         resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         allowed = soft
     return max(1, allowed - _SPARE_FILES)
 
@@ -51,7 +51,7 @@ class Gate:
         self._turns: deque[asyncio.Future[None]] = deque()
         self._last_full = 0.0
 
-    async def send(self, request: Outgoing, sent: Callable[[], None], entrance: "Entrance") -> Reply:
+    async def send(self, request: Outgoing, sent: Callable[[], None], entrance: Entrance) -> Reply:
         while self.in_flight >= self.ceiling and not self.closed:
             self._turns.append(turn := asyncio.get_running_loop().create_future())
             await turn

@@ -32,7 +32,7 @@ from paceline.quota import Ledger
 from paceline.savings import Tally, with_savings
 from paceline.wires.aiohttp_wire import AiohttpWire, run_loop
 
-File = str | os.PathLike[str]
+type File = str | os.PathLike[str]
 
 MOST_LANES = 256  # further model groups share the last
 

@@ -179,7 +179,7 @@ class Output:
 def _version(line: bytes) -> int:
     try:
         return int(msgspec.json.decode(line)["paceline"]["version"])
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return 0
 
 
@@ -206,5 +206,5 @@ def _lock(file: BinaryIO, path: Path) -> bool:
 
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return os.path.samestat(os.fstat(file.fileno()), path.stat())  # the last holder may just have removed it
-    except (BlockingIOError, PermissionError, FileNotFoundError):
+    except BlockingIOError, PermissionError, FileNotFoundError:
         return False

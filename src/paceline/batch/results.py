@@ -68,7 +68,7 @@ def as_json(body: bytes) -> Raw | None:
     try:
         body.decode()
         return Raw(msgspec.json.format(_check(body), indent=-1))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

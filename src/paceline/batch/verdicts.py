@@ -111,7 +111,7 @@ def _error_in(body: bytes, status: int) -> Failure:
     """The provider's own code and message, where they stand in the usual place."""
     try:
         error = _read_trouble(body).error
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         error = None
     fields = error if isinstance(error, dict) else {"message": error}
     codes = (fields.get(name) for name in ("code", "type", "status"))

@@ -6,18 +6,19 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from rich.console import Console
+lazy from rich.console import Group
+lazy from rich.live import Live
+lazy from rich.progress_bar import ProgressBar
+lazy from rich.text import Text
 
 from paceline.batch import Batch, Options, Progress, Summary
 from paceline.batch.output import Output
 from paceline.quota import SECOND, spell_duration
 from paceline.savings import add_up
 from paceline.study import Plan, describe_plan
-
-if TYPE_CHECKING:
-    from rich.live import Live
 
 PLAIN_EVERY = 10  # seconds between lines where there is no terminal, until the run is ten times as old
 SAMPLE = 20_000  # rows that a forecast reads, which bounds its time and memory
@@ -59,11 +60,6 @@ class Display:
         return None
 
     def _draw(self, progress: Progress) -> None:
-        from rich.console import Group
-        from rich.live import Live
-        from rich.progress_bar import ProgressBar
-        from rich.text import Text
-
         if self._live is None:
             self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
             self._live.start()

@@ -49,7 +49,7 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     lines = [[head.upper() for head in heads], *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())
 
 
 def collect_garbage_less() -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, TypeVar
+from typing import Literal
 
 from paceline.clients.http_clients import Pacing
 from paceline.clients.sdks import installer_for
@@ -15,12 +15,11 @@ from paceline.savings.rules import Chooser
 
 __all__ = ["pace"]
 
-Client = TypeVar("Client")
 
 _UNSET = Savings()
 
 
-def pace(
+def pace[Client](
     client: Client,
     *,
     limits: str | Iterable[str | Cap] | None = None,

@@ -66,7 +66,7 @@ class _PacedTransport:
         # The class's method, not the instance's: a client that is paced again is still charged once.
         self._find_transport = partial(type(client)._transport_for_url, client)
 
-    def for_url(self, url: object) -> "_PacedTransport":
+    def for_url(self, url: object) -> _PacedTransport:
         return self
 
     def handle_request(self, request: Any) -> Any:

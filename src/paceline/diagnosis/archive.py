@@ -65,7 +65,7 @@ def read_archive(path: Path) -> tuple[Heading, list[Record]]:
     lines = [(number, line) for number, line in enumerate(as_text(path.read_bytes()).splitlines(), 1) if line.strip()]
     try:
         heading = msgspec.json.decode(lines[0][1] if lines else "", type=Heading)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         raise InputError(f"{path} is not the archive of a probe.") from None
     if heading.paceline_probe != FORMAT:
         raise InputError(f"{path} is in format {heading.paceline_probe}, and this Paceline reads {FORMAT}. Upgrade it.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -22,7 +22,6 @@ from paceline.savings import Savings
 VERSION = 1
 MEGABYTE = 1 << 20
 
-Table = TypeVar("Table", bound=Struct)
 Positive = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(ge=0)]
 
@@ -117,7 +116,7 @@ def secret(key: str, variable: str) -> str:
     raise InputError(f"{key}: give the name of an environment variable that is set, not the secret itself.")
 
 
-def _convert_each(tables: Any, kind: type[Table], key: str) -> dict[str, Table]:
+def _convert_each[Table: Struct](tables: Any, kind: type[Table], key: str) -> dict[str, Table]:
     if not isinstance(tables, dict):
         raise InputError(f"{key}: write a table for each, headed [{key}.NAME].")
     for name in tables:
@@ -128,7 +127,7 @@ def _convert_each(tables: Any, kind: type[Table], key: str) -> dict[str, Table]:
     return {name: _convert(table, kind, f"{key}.{name}.") for name, table in tables.items()}
 
 
-def _convert(table: dict[str, Any], kind: type[Table], prefix: str = "") -> Table:
+def _convert[Table: Struct](table: dict[str, Any], kind: type[Table], prefix: str = "") -> Table:
     """Field by field, because msgspec's own messages leave out the keys of a mapping."""
     fields = {field.name: field for field in msgspec.structs.fields(kind)}
     values = {}

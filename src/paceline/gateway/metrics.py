@@ -14,7 +14,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 def render(tally: Tally, pools: Mapping[str, list[PoolStatus]], saved: list[Saved]) -> str:
     fullest: dict[tuple[str, str], float] = {}
     for upstream, some in pools.items():
-        for status in (status for pool in some for status in pool.caps):
+        for status in (*pool.caps for pool in some):
             key = (upstream, status.cap.unit)
             fullest[key] = max(fullest.get(key, 0), 1 - status.left / max(1, status.cap.amount))
     waiting = {upstream: sum(pool.waiting for pool in some) for upstream, some in pools.items()}

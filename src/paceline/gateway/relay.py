@@ -78,7 +78,7 @@ class Relay:
         while not content.at_eof():
             try:
                 piece = content.read_nowait() or await asyncio.wait_for(content.readany(), UPLOAD_SILENCE)
-            except (TimeoutError, web.RequestPayloadError):
+            except TimeoutError, web.RequestPayloadError:
                 raise RejectionError(400, "incomplete_body", "The request's body did not arrive whole.") from None
             call.size += len(piece)
             self._bytes[call.caller] += len(piece)

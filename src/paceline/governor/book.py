@@ -52,7 +52,7 @@ class Book(Struct, array_like=True):
             if now - self.wanted[index] > max(meters[index].cap.window, HOUR) + MINUTE:
                 del meters[index], self.wanted[index]
 
-    def absorb(self, other: "Book", now: int) -> None:
+    def absorb(self, other: Book, now: int) -> None:
         """Take over what was spent under another name, and leave that book empty."""
         self.adopt([meter.cap for meter in other.ledger.meters], now)
         spent = {(meter.cap.unit, meter.cap.window): meter for meter in other.ledger.meters}

@@ -28,7 +28,7 @@ _SURELY_UNRUN = (429, 498, 503, 529)  # any other 5xx may come from a proxy, aft
 _LIMIT_WORDS = ("ratelimit", "rate-limit", "retry", "call-limit", "call-remaining", "tokenlimit")
 
 log = logging.getLogger("paceline.refusals")
-OnRefusal = Callable[[str, Refusal], object]
+type OnRefusal = Callable[[str, Refusal], object]
 
 
 class Pool(Acquaintance):

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from operator import is_not
-from typing import TypeVar
 
 from paceline.governor.book import Book
 from paceline.governor.clock import Clock
@@ -12,9 +11,8 @@ from paceline.governor.timeline import Timeline
 from paceline.quota import MINUTE, NOTHING, Cost
 from paceline.stores import Store
 
-Result = TypeVar("Result")
-Note = Callable[[list[Book], int], object]  # something that a call has to record, given the books and the time
-Work = Callable[[list[Book], tuple[Caps, ...], int], Result]  # given the books, the caps to obey in each, and the time
+type Note = Callable[[list[Book], int], object]  # what a call has to record, given the books and the time
+type Work[Result] = Callable[[list[Book], tuple[Caps, ...], int], Result]  # given the books, their caps and the time
 
 
 class Clerk:
@@ -38,7 +36,7 @@ class Clerk:
             self.owed = {dated + jump: change for dated, change in self.owed.items()}
         return jump
 
-    def look(self, work: Work[Result], patience: float) -> Result:
+    def look[Result](self, work: Work[Result], patience: float) -> Result:
         """Any thread may ask something of the books as they are."""
 
         def ask(books: list[Book]) -> Result:
@@ -48,7 +46,7 @@ class Clerk:
 
         return self.store.update(self.terms.keys, ask, patience)
 
-    def transact(self, work: Work[Result], patience: float) -> Result:
+    def transact[Result](self, work: Work[Result], patience: float) -> Result:
         """Record all that is pending, then do `work`, atomically."""
         while True:
             if self.destination:
@@ -60,7 +58,7 @@ class Clerk:
                 return done
             self.destination = done
 
-    def _record(self, work: Work[Result], books: list[Book]) -> Result | str:
+    def _record[Result](self, work: Work[Result], books: list[Book]) -> Result | str:
         if books[0].moved_to:
             return books[0].moved_to
         now, knowledge = self.now(), books[-1].knowledge
@@ -78,7 +76,8 @@ class Clerk:
                 book.changed_at = now
         caps = self.terms.caps(books)
         known_books, known_caps, until = self._adopted
-        if caps is not known_caps or not until - MINUTE <= now < until or any(map(is_not, books, known_books)):
+        current = caps is known_caps and until - MINUTE <= now < until
+        if not current or any(map(is_not, books, known_books, strict=True)):
             _adopt(books, caps, now)
             self._adopted = books, caps, now + MINUTE
         return work(books, caps, now)

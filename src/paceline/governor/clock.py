@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
+lazy import asyncio  # slow to import, and programs without a loop never need it
 
 from paceline.governor.signal import Signal
 from paceline.quota import HOUR, MILLISECOND, SECOND
@@ -30,7 +31,7 @@ class Schedule:
         self._entries: list[tuple[int, int, Alarm]] = []
         self._order = itertools.count()
 
-    def add(self, alarm: "Alarm", due: int) -> None:
+    def add(self, alarm: Alarm, due: int) -> None:
         if due < alarm.due:
             alarm.due = due
             heapq.heappush(self._entries, (due, next(self._order), alarm))
@@ -47,7 +48,7 @@ class Schedule:
 
 
 class Alarm:
-    def __init__(self, ring: Callable[[], None], add: Callable[["Alarm", int], None]) -> None:
+    def __init__(self, ring: Callable[[], None], add: Callable[[Alarm, int], None]) -> None:
         self.ring, self.due, self._add = ring, NEVER, add
 
     def ring_by(self, due: int) -> None:
@@ -118,8 +119,6 @@ class Clock:
     async def pause(self, seconds: float, blocking: bool) -> None:
         if blocking:
             return self.sleep(seconds)
-        import asyncio  # slow to import, and programs without a loop never need it
-
         return await asyncio.sleep(seconds)
 
 

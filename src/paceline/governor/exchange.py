@@ -6,15 +6,13 @@ can drive the same coroutines to their end without an event loop.
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
 from paceline.errors import PacelineError
 from paceline.providers.model import Refusal, Usage
 from paceline.quota import Unit
-
-Result = TypeVar("Result")
 
 
 class Wait(Struct, frozen=True):
@@ -46,7 +44,7 @@ class Outgoing(Struct):
     max_wait: float | None = None  # the shorter of this and the pacer's holds
     on_wait: Callable[[Wait], object] | None = None  # replaces the pacer's
     caller: Caller | None = None
-    on_turn: "Callable[[], Outgoing] | None" = None  # asked once, when the wait is over, for what to send instead
+    on_turn: Callable[[], Outgoing] | None = None  # asked once, when the wait is over, for what to send instead
     cached_tokens: int = 0  # the input that the provider is expected to read from its prefix cache
 
 
@@ -97,10 +95,10 @@ class Wire(ABC):
         return False
 
 
-Handler = Callable[[Outgoing, Wire], Awaitable[Reply]]
+type Handler = Callable[[Outgoing, Wire], Awaitable[Reply]]
 
 
-def run_blocking(steps: Coroutine[Any, Any, Result]) -> Result:
+def run_blocking[Result](steps: Coroutine[Any, Any, Result]) -> Result:
     try:
         steps.send(None)
     except StopIteration as end:

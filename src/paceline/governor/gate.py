@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from copy import copy
 from functools import partial
-from typing import TypeVar
 
 from paceline.errors import StoreError
 from paceline.governor.admission import Admission
@@ -30,8 +29,6 @@ from paceline.governor.terms import Caps, Terms, parts_of
 from paceline.governor.ticket import Ticket
 from paceline.quota import NOTHING, Cost
 from paceline.stores import Store, StoreBusyError, StoreDoubtError
-
-Result = TypeVar("Result")
 
 _ON_A_LOOP, _ON_A_THREAD = 0.002, 0.25  # seconds that one try at the store may take
 _MOST_ROUNDS = 2  # that a thread does in a row, so that others' errands cannot keep it from its own work
@@ -117,7 +114,7 @@ class Gate:
         if self.flights.is_late(ticket, self.clerk.now()):
             self._post(partial(self._redate, ticket, self.clock.guard), ticket.blocking)
 
-    def look(self, question: Callable[[Admission], Result]) -> Result:
+    def look[Result](self, question: Callable[[Admission], Result]) -> Result:
         """Ask something of the books as they are, without joining the line."""
 
         def ask(books: list[Book], caps: tuple[Caps, ...], now: int) -> Result:

@@ -55,7 +55,7 @@ class Limiter:
         priority: int = 0,
         max_wait: float | None = None,
         on_wait: Callable[[Wait], object] | None = None,
-    ) -> "Permit":
+    ) -> Permit:
         """A permit that waits its turn on entering `with` or `async with`, or raises QuotaError.
 
         Plain `tokens` count against every cap on tokens; give `input_tokens` and `output_tokens` to tell them apart.
@@ -72,7 +72,7 @@ class Limiter:
 
     def try_acquire(
         self, tokens: int = 0, *, input_tokens: int = 0, output_tokens: int = 0, requests: int = 1, priority: int = 0
-    ) -> "Permit | None":
+    ) -> Permit | None:
         """A permit that is already held, or None if there is no room now or someone is ahead in line."""
         permit = self.acquire(
             tokens,

@@ -112,7 +112,7 @@ class Pacer:
             lines.setdefault(pool.gate.clerk.terms.keys[-1], []).append(pool.gate)
         return [status_of(gates) for gates in lines.values()] + [pool for one in self._siblings for pool in one.pools()]
 
-    def sibling(self, limits: Iterable[str | Cap] | None) -> "Pacer":
+    def sibling(self, limits: Iterable[str | Cap] | None) -> Pacer:
         """A pacer for another upstream: the same store and manners, and limits of its own."""
         sibling = Pacer(
             limits=limits,

@@ -5,15 +5,12 @@ import os
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from paceline.governor.book import Book
+lazy from paceline.governor.gate import Gate
 
-if TYPE_CHECKING:
-    from paceline.governor.gate import Gate
-
-GATES: WeakValueDictionary[str, "Gate"] = WeakValueDictionary()  # by the name on their leases
+GATES: WeakValueDictionary[str, Gate] = WeakValueDictionary()  # by the name on their leases
 
 
 def wake(owners: Iterable[str]) -> None:
@@ -27,7 +24,7 @@ def square_up_all() -> None:
         gate.square_up()
 
 
-def _gates() -> list["Gate"]:
+def _gates() -> list[Gate]:
     """Another thread may be adding one, which would break a loop over `values`."""
     return [gate for reference in GATES.valuerefs() if (gate := reference())]
 

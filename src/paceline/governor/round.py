@@ -3,8 +3,6 @@
 A store may run a round again on newer books, so a round changes only the books. Its results say what to do next.
 """
 
-from typing import TYPE_CHECKING
-
 from paceline.errors import QuotaError
 from paceline.governor import wording
 from paceline.governor.admission import RENEWAL, Admission, as_wait, slowest
@@ -14,9 +12,7 @@ from paceline.governor.process import GATES
 from paceline.governor.ticket import SLOT, Ticket
 from paceline.learning.obstacle import Obstacle
 from paceline.quota import MILLISECOND, NOTHING, SECOND, Cost
-
-if TYPE_CHECKING:
-    from paceline.governor.gate import Gate
+lazy from paceline.governor.gate import Gate
 
 _POLL_FOR_AN_END, _POLL_FOR_A_REFUND, _POLL_FOR_NEWS = 10 * MILLISECOND, 100 * MILLISECOND, SECOND
 
@@ -28,7 +24,7 @@ class Round:
     recheck = NEVER  # when to look again, on the books' clock
     needs_an_end = False  # a call has to end first
 
-    def __init__(self, gate: "Gate", admission: Admission, steady: int) -> None:
+    def __init__(self, gate: Gate, admission: Admission, steady: int) -> None:
         self._gate, self.admission, self._steady = gate, admission, steady
         self.failed: dict[Ticket, QuotaError] = {}
         self.news: dict[Ticket, Wait] = {}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Lock
+lazy import asyncio  # slow to import, and programs without a loop never need it
 
 
 class Signal:
@@ -32,8 +33,6 @@ class Signal:
         if blocking:
             self.block(timeout)
             return self.is_set
-        import asyncio  # slow to import, and programs without a loop never need it
-
         loop = asyncio.get_running_loop()
         woken = loop.create_future()
 

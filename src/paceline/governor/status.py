@@ -105,7 +105,7 @@ def _latest_meters(book: Book) -> list[Meter]:
 
 def _describe(key: str, books: list[Book], meters: list[list[Meter]], now: int) -> PoolStatus:
     caps = [_cap_status(meter.cap, meter, book, now) for book, own in zip(books, meters, strict=True) for meter in own]
-    pool, every = books[-1], [meter for own in meters for meter in own]
+    pool, every = books[-1], [*own for own in meters]
     paused = 0
     if knowledge := pool.knowledge:
         caps += [_cap_status(gauge.cap, gauge.meter, pool, now) for gauge in knowledge.gauges.values()]

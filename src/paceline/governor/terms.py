@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from paceline.governor.book import Book
 from paceline.quota import PER_MODEL, Cap
 
-Caps = tuple[Cap, ...]
+type Caps = tuple[Cap, ...]
 FROM_KEY = "key-"  # an account that is known only by a digest of its key
 
 
@@ -22,7 +22,7 @@ class Terms:
         """The same object, for as long as nothing changes."""
         return self._caps
 
-    def moved(self, account: str) -> "Terms":
+    def moved(self, account: str) -> Terms:
         return self
 
 
@@ -66,7 +66,7 @@ class PoolTerms(Terms):
             self._shown = shown
         return self._caps
 
-    def moved(self, account: str) -> "PoolTerms":
+    def moved(self, account: str) -> PoolTerms:
         (host, _, group), *rest = self._given
         return PoolTerms((host, account, group), *rest)  # type: ignore[arg-type]
 

@@ -5,13 +5,11 @@ import math
 import selectors
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from paceline.governor.clock import NEVER, Alarm, Clock, Schedule
 from paceline.governor.signal import Signal
 from paceline.quota import SECOND
-
-Result = TypeVar("Result")
 
 
 class VirtualClock(Clock):
@@ -39,7 +37,7 @@ class VirtualClock(Clock):
         """Set the time of day forward or back, with no time passing."""
         self._start += round(seconds * SECOND)
 
-    def run(self, main: Coroutine[Any, Any, Result]) -> Result:
+    def run[Result](self, main: Coroutine[Any, Any, Result]) -> Result:
         """Like `asyncio.run`, with `asyncio.sleep` and timeouts in virtual time. It does not wait for real I/O."""
         with asyncio.Runner(loop_factory=lambda: _VirtualLoop(self)) as runner:
             return runner.run(main)

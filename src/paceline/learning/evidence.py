@@ -15,7 +15,7 @@ class Tally(Struct, frozen=True, array_like=True, gc=False):
     refunded: Cost = NOTHING
     delayed: Cost = NOTHING  # left later than it was charged, so that calls charged after it may have overtaken it
 
-    def settled(self, reserved: Cost, actual: Cost) -> "Tally":
+    def settled(self, reserved: Cost, actual: Cost) -> Tally:
         change = actual - reserved
         more = Cost(
             0,
@@ -29,7 +29,7 @@ class Tally(Struct, frozen=True, array_like=True, gc=False):
     def net(self, unit: Unit) -> int:
         return int(getattr(self.charged, unit) + getattr(self.surcharged, unit) - getattr(self.refunded, unit))
 
-    def since(self, earlier: "Tally", unit: Unit) -> tuple[int, int, int]:
+    def since(self, earlier: Tally, unit: Unit) -> tuple[int, int, int]:
         """Charged, surcharged and refunded."""
         return (
             getattr(self.charged, unit) - getattr(earlier.charged, unit),
@@ -65,7 +65,7 @@ class Stamp(Struct):
         """What was charged before this call, but may have reached the provider after it."""
         return int(getattr(self.just_before + tally.delayed - self.at_sending.delayed, unit))
 
-    def part(self, price: Price, undrawn: Cost) -> "Stamp":
+    def part(self, price: Price, undrawn: Cost) -> Stamp:
         """The stamp of one of the calls that this one paid for.
 
         It raced with nothing: most calls before it have long arrived, and the provider never saw what was `undrawn`.

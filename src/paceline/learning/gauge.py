@@ -32,7 +32,7 @@ class Gauge(Struct, array_like=True):
     closes: int = 0  # when the window ends, if it is a fixed one
 
     @classmethod
-    def open(cls, reading: Reading) -> "Gauge":
+    def open(cls, reading: Reading) -> Gauge:
         window = reading.window or (0 if reading.unit == "concurrent" else MINUTE)
         cap = Cap(reading.unit, reading.limit, window, origin="learned")
         return cls(cap, open_meter(cap))

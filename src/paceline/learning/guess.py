@@ -20,7 +20,7 @@ class Guess(Struct, array_like=True):
     streak: int = 0  # raises in a row that drew no refusal
 
     @classmethod
-    def open(cls, cap: Cap, interval: int, now: int, *, stated: bool = False) -> "Guess":
+    def open(cls, cap: Cap, interval: int, now: int, *, stated: bool = False) -> Guess:
         return cls(open_meter(cap), stated, interval, now + interval, now)
 
     def set(self, cap: Cap, now: int) -> None:

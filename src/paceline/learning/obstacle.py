@@ -22,7 +22,7 @@ class Obstacle(Struct):
     scope: int = -1  # which of a call's books it stands in; the pool's is the last
 
     @classmethod
-    def of(cls, short: Shortfall, cap: Cap | None = None, scope: int = -1) -> "Obstacle":
+    def of(cls, short: Shortfall, cap: Cap | None = None, scope: int = -1) -> Obstacle:
         """`cap` is the one to name, where the meter runs on an adjusted copy of it."""
         if cap is not None:
             short = Shortfall(cap, short.needed, short.left, short.clears)

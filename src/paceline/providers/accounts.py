@@ -63,7 +63,7 @@ def _token_holder(key: str) -> str | None:
         return None
     try:
         claims = msgspec.json.decode(base64.urlsafe_b64decode(key.split(".")[1] + "=="), type=dict)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+    except ValueError, msgspec.DecodeError, RecursionError:
         return None
     holder = [claims.get(claim) for claim in _IDENTITY_CLAIMS]
     return repr(holder) if "exp" in claims and any(holder) else None

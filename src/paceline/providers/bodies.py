@@ -17,7 +17,7 @@ class Blob(Struct, gc=False):
     mime_type: str | None = None
     mimeType: str | None = None
     data: Raw = _ABSENT
-    content: "str | list[Part] | None" = None
+    content: str | list[Part] | None = None
 
 
 class Part(Struct, gc=False):
@@ -25,10 +25,10 @@ class Part(Struct, gc=False):
 
     type: str | None = None
     text: str | None = None
-    content: "str | list[str | Part] | Part | None" = None
-    parts: "list[Part] | Part | None" = None
-    output: "str | list[str | Part] | Part | None" = None
-    thinking: "str | list[Part] | None" = None
+    content: str | list[str | Part] | Part | None = None
+    parts: list[Part] | Part | None = None
+    output: str | list[str | Part] | Part | None = None
+    thinking: str | list[Part] | None = None
     message: str | None = None
     # Counted as the JSON that they are.
     tool_calls: Raw = _ABSENT

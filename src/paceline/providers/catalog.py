@@ -8,7 +8,7 @@ from msgspec import Struct
 from paceline.providers.model import Metering
 from paceline.quota import DAY, HOUR, MINUTE, SECOND, Mechanism
 
-Rewrites = tuple[tuple[str, str], ...]
+type Rewrites = tuple[tuple[str, str], ...]
 
 
 class Provider(Struct, frozen=True):

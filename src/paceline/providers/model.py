@@ -8,7 +8,7 @@ from msgspec import Struct
 from paceline.errors import Kind
 from paceline.quota import Cap, Mechanism, Unit
 
-Headers = Mapping[str, str]  # names in lower case; repeated fields joined with ", "
+type Headers = Mapping[str, str]  # names in lower case; repeated fields joined with ", "
 
 # How tokens are charged at admission, and what becomes of the charge.
 Rule = Literal[

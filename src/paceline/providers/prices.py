@@ -49,7 +49,7 @@ def _tariff(provider: str, model: str) -> tuple[list[int], list[_Rates]] | None:
 
         maker = "openai" if model.startswith("text-embedding-") else None  # the library guesses any other
         found = calc_price(Usage(), model, provider_id=maker if provider == "generic" else provider)
-    except (ImportError, LookupError):
+    except ImportError, LookupError:
         return None
     # Where the price follows the time of day, take the dearest, so that a budget holds at any hour.
     now = datetime.now(UTC)

@@ -42,7 +42,7 @@ class Prompt(Struct, gc=False):
     def tokens(self) -> int:
         return -(-(self.characters + self.extra_bytes) // BYTES_PER_TOKEN) + self.attached
 
-    def include(self, other: "Prompt") -> None:
+    def include(self, other: Prompt) -> None:
         self.characters += other.characters
         self.extra_bytes += other.extra_bytes
         self.attached += other.attached

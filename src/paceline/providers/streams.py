@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from paceline.providers.model import Refusal, Usage
 from paceline.providers.usage import Counts, read_report
+lazy from paceline.providers.refusals import refusal_inside  # most programs never load its many patterns
 
 LARGEST_EVENT = 16 * 2**20  # a larger one reaches the caller all the same, but is not read
 
@@ -53,8 +54,6 @@ class StreamReader:
 
     def _read_event(self, event: bytes) -> None:
         if self.refusal is None and b"error" in event and event.startswith(b"{"):
-            from paceline.providers.refusals import refusal_inside  # most programs never load its many patterns
-
             self.refusal = refusal_inside(event, {}, self._provider)
         report = read_report(event)
         if report is None or (counts := report.counts()) is None:

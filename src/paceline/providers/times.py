@@ -51,7 +51,7 @@ def read_instant(text: str) -> int | None:
         return None
     try:
         stamp = datetime.fromisoformat(text.upper()) if text[:4].isdigit() else parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return (stamp.replace(tzinfo=stamp.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000
 

@@ -41,8 +41,8 @@ class Counts(Struct, gc=False):
     total_thought_tokens: _Count = None
     total_cached_tokens: _Count = None
     # Cohere: `tokens` is what the model handled, and the bill leaves out the template
-    tokens: "Counts | float | None" = None
-    billed_units: "Counts | None" = None
+    tokens: Counts | float | None = None
+    billed_units: Counts | None = None
     cached_tokens: _Count = None
 
     def usage(self) -> Usage | None:
@@ -94,11 +94,11 @@ class Report(Struct, gc=False):
     usage: Counts | None = None
     usageMetadata: Counts | None = None
     meta: Counts | None = None
-    message: "Report | str | None" = None
-    response: "Report | str | None" = None
-    interaction: "Report | None" = None
-    delta: "Report | str | None" = None
-    x_groq: "Report | None" = None
+    message: Report | str | None = None
+    response: Report | str | None = None
+    interaction: Report | None = None
+    delta: Report | str | None = None
+    x_groq: Report | None = None
 
     def counts(self) -> Counts | None:
         report: Report | str | None = self
@@ -115,7 +115,7 @@ _decode = msgspec.json.Decoder(Report | list[Report]).decode
 def read_report(body: bytes) -> Report | None:
     try:
         report: Report | list[Report] = _decode(body)
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except msgspec.DecodeError, ValueError, RecursionError:
         return None
     if isinstance(report, list):  # Gemini's stream without `alt=sse`, read whole
         return next((each for each in reversed(report) if each.usageMetadata), None)

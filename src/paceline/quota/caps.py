@@ -26,12 +26,12 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
     concurrent: int = 0
 
     @staticmethod
-    def of_call(input_tokens: int = 0, output_tokens: int = 0, cached_tokens: int = 0) -> "Cost":
+    def of_call(input_tokens: int = 0, output_tokens: int = 0, cached_tokens: int = 0) -> Cost:
         """One call. `cached_tokens` is the part of the input that was read from a cache."""
         total = input_tokens + output_tokens
         return Cost(1, total, total - cached_tokens, input_tokens, output_tokens)
 
-    def at_least(self, other: "Cost") -> "Cost":
+    def at_least(self, other: Cost) -> Cost:
         """The larger of the two, unit by unit."""
         return Cost(
             max(self.requests, other.requests),
@@ -42,10 +42,10 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
             max(self.concurrent, other.concurrent),
         )
 
-    def times(self, count: int) -> "Cost":
+    def times(self, count: int) -> Cost:
         return Cost(*(amount * count for amount in astuple(self)))
 
-    def __add__(self, other: "Cost") -> "Cost":
+    def __add__(self, other: Cost) -> Cost:
         return Cost(
             self.requests + other.requests,
             self.tokens + other.tokens,
@@ -55,7 +55,7 @@ class Cost(Struct, frozen=True, array_like=True, gc=False):
             self.concurrent + other.concurrent,
         )
 
-    def __sub__(self, other: "Cost") -> "Cost":
+    def __sub__(self, other: Cost) -> Cost:
         return Cost(
             self.requests - other.requests,
             self.tokens - other.tokens,

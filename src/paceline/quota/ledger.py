@@ -40,7 +40,7 @@ class Ledger(Struct, array_like=True):
     meters: list[Meter] = []
 
     @classmethod
-    def open(cls, caps: Iterable[Cap], *, exact: bool = False) -> "Ledger":
+    def open(cls, caps: Iterable[Cap], *, exact: bool = False) -> Ledger:
         return cls([open_meter(cap, exact=exact) for cap in caps])
 
     def shortfalls(self, cost: Cost, now: int, held: Cost = NOTHING) -> list[Shortfall]:

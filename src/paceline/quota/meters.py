@@ -180,7 +180,7 @@ class Slots(Struct, array_like=True, tag="slots"):
     def shift(self, by: int) -> None: ...
 
 
-Meter = Window | Bucket | Slots
+type Meter = Window | Bucket | Slots
 
 
 def open_meter(cap: Cap, *, exact: bool = False) -> Meter:

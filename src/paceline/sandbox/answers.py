@@ -13,7 +13,7 @@ import msgspec
 from paceline.quota import SECOND
 from paceline.sandbox.calls import Call
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 ECHOED_CHARACTERS = 60
 DIMENSIONS = 16

@@ -22,8 +22,8 @@ from paceline.sandbox.calls import Call, api_at, read_call
 from paceline.sandbox.prefixes import PrefixCache
 from paceline.sandbox.signals import Family
 
-Limits = str | Cap | Iterable[str | Cap] | None
-HeaderFields = Mapping[str, str] | Sequence[tuple[str, str]]
+type Limits = str | Cap | Iterable[str | Cap] | None
+type HeaderFields = Mapping[str, str] | Sequence[tuple[str, str]]
 
 MAX_BODY = 32 * 2**20
 BACKLOG = 4096

@@ -41,18 +41,18 @@ class Call(Struct, frozen=True):
         """The seconds that it may still wait."""
         return None if self.deadline is None else max(0.0, round(self.deadline - self.now, 2))
 
-    def within(self, seconds: float) -> "Call":
+    def within(self, seconds: float) -> Call:
         """The same call, giving up sooner."""
         deadline = self.now + seconds
         if self.deadline is not None:
             deadline = min(deadline, self.deadline)
         return replace(self, deadline=deadline, terms=(*self.terms, seconds))
 
-    def amended(self, **fields: object) -> "Call":
+    def amended(self, **fields: object) -> Call:
         """With other fields in its Outgoing."""
         return replace(self, outgoing=replace(self.outgoing, **fields))
 
-    def rewritten(self, body: Body, **fields: object) -> "Call":
+    def rewritten(self, body: Body, **fields: object) -> Call:
         outgoing = replace(self.outgoing, body=msgspec.json.encode(body), **fields)
         if "content-length" in outgoing.headers:
             outgoing.headers = outgoing.headers | {"content-length": str(len(outgoing.body))}
@@ -64,7 +64,7 @@ class Call(Struct, frozen=True):
         return await signal.wait(self.wire.blocking, timeout)
 
 
-Step = Callable[[Call], Awaitable[Reply]]
+type Step = Callable[[Call], Awaitable[Reply]]
 
 
 class Relay(Reply):

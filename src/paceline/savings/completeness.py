@@ -67,7 +67,7 @@ def is_whole(body: bytes) -> bool:
         events = [event.strip() for event in _DATA.findall(body)]
         done = events[-1:] == [b"[DONE]"]
         return _is_finished([_decode(event) for event in events[: -1 if done else None]], done)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 
@@ -78,7 +78,7 @@ def _has_content(body: bytes) -> bool:
 
 def _is_finished(parts: list[_Part], done: bool) -> bool:
     """A proxy may say [DONE] after its own upstream broke off, so each choice must also have said why it ended."""
-    choices = [choice for part in parts for choice in part.choices or ()]
+    choices = [*(part.choices or ()) for part in parts]
     ended = {choice.index for choice in choices if choice.finish_reason}
     complete = done and ended == {choice.index for choice in choices} if choices else parts and parts[-1].ends_a_stream
     return bool(complete) and not any(part.failed for part in parts)

@@ -50,7 +50,7 @@ def deal(answer: bytes, sizes: list[Size]) -> list[bytes] | None:
     """One answer for each call, with its own vectors and its share of the usage. None if the vectors do not add up."""
     try:
         return _deal(answer, sizes)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -9,7 +9,7 @@ import msgspec
 from paceline.governor.exchange import Outgoing
 from paceline.providers.model import Request
 
-Body = dict[str, Any]
+type Body = dict[str, Any]
 
 # Any header that is not known to be harmless might be a credential or change the answer, so the harmless are listed.
 _HARMLESS_HEADER = re.compile(
@@ -33,7 +33,7 @@ def read_body(body: bytes) -> Body | None:
     """A JSON object, or None for anything else, which no saving touches."""
     try:
         value = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return value if isinstance(value, dict) else None
 

@@ -7,7 +7,7 @@ bad input is alone. One that may have run is not sent again: each who rode on it
 
 import threading
 from collections import Counter, OrderedDict
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -94,7 +94,7 @@ class Merging:
                 riders[:] = _as_many_as_fit(party, room)
                 for rider in reversed(riders):
                     self._leave(rider)
-            inputs = list(chain.from_iterable(rider.inputs for rider in riders))
+            inputs = [*rider.inputs for rider in riders]
             return (call.rewritten(call.body | {"input": inputs}) if len(riders) > 1 else call).outgoing
 
         try:

@@ -23,7 +23,7 @@ _CONVERSES = ("chat", "messages", "responses", "generate")
 _UNMARKABLE = ("thinking", "redacted_thinking")
 _STRIDE = 1024  # characters, at the least, between two places inside one text
 
-Path = tuple[str | int, ...]
+type Path = tuple[str | int, ...]
 
 
 class Prefix(Struct, frozen=True, gc=False):

@@ -35,7 +35,7 @@ class Question(Struct, frozen=True):
     body: dict[str, Any]  # to read, not to change
 
 
-Chooser = Callable[[Question], str | None]  # names a model, or leaves the call to the next rule
+type Chooser = Callable[[Question], str | None]  # names a model, or leaves the call to the next rule
 
 
 class Rule(Struct, frozen=True):

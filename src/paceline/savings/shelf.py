@@ -11,7 +11,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec import Struct, msgpack
 
@@ -21,8 +20,6 @@ from paceline.savings.background import Writer
 from paceline.stores import state_folder
 from paceline.stores.folders import is_on_network, make_private
 from paceline.stores.forks import ForkSafe
-
-Result = TypeVar("Result")
 
 FILE_NAME = "cache.sqlite"
 FORMAT = 1
@@ -79,7 +76,7 @@ class Shelf(ForkSafe):
                 if not (row := self._use(lambda db: db.execute(query, (key, now)).fetchone(), READ_PATIENCE)):
                     return None
                 answer = msgpack.decode(zlib.decompress(row[0]), type=Answer)
-            except (StoreError, zlib.error, TypeError, ValueError):
+            except StoreError, zlib.error, TypeError, ValueError:
                 return None
         return answer if answer.key == key and abs(now - answer.written) < age else None
 
@@ -134,7 +131,7 @@ class Shelf(ForkSafe):
 
         self._use(insert, WRITE_PATIENCE)
 
-    def _use(self, work: Callable[[sqlite3.Connection], Result], patience: float) -> Result:
+    def _use[Result](self, work: Callable[[sqlite3.Connection], Result], patience: float) -> Result:
         deadline = time.monotonic() + patience
         while True:
             with self._lock:

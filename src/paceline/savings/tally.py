@@ -17,7 +17,7 @@ SWITCHES = ("cache", "merge", "trim", "reuse_prefix", "route", "spill")
 MAX_ROWS = 1000  # a gateway's callers can name any number of models
 PATIENCE = 5.0
 
-Row = tuple[str, str, str, str]  # the switch, the provider, the model, and the model that was asked for if another
+type Row = tuple[str, str, str, str]  # the switch, the provider, the model, and the model asked for if it differs
 
 
 class Saved(Struct, frozen=True):

@@ -33,7 +33,7 @@ class Known:
         self.warming: Signal | None = None
 
 
-Candidate = tuple[Prefix, Known]
+type Candidate = tuple[Prefix, Known]
 
 
 class Warming:

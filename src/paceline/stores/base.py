@@ -2,14 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from paceline.errors import StoreError
-
-Record = TypeVar("Record", bound=Struct)
-Result = TypeVar("Result")
 
 
 class StoreBusyError(StoreError):
@@ -20,7 +16,7 @@ class StoreDoubtError(StoreError):
     """The store never said whether it took the change, so the same change must not be made again."""
 
 
-class Store(ABC, Generic[Record]):
+class Store[Record: Struct](ABC):
     """Safe across threads, and in a child after `fork`. Trouble is a StoreError that says how to go on."""
 
     shared = True  # other processes may change the records
@@ -28,7 +24,9 @@ class Store(ABC, Generic[Record]):
     skew = 0  # nanoseconds to add to this machine's clock to get the time that all of the store's users agree on
 
     @abstractmethod
-    def update(self, keys: tuple[str, ...], change: Callable[[list[Record]], Result], patience: float) -> Result:
+    def update[Result](
+        self, keys: tuple[str, ...], change: Callable[[list[Record]], Result], patience: float
+    ) -> Result:
         """Let `change` alter the records under `keys` in place, atomically, and return what it returns.
 
         A missing record starts as the record type's default. `change` may run more than once, each time on the latest

@@ -7,13 +7,12 @@ copy is put back.
 
 import logging
 from collections import OrderedDict
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, Struct, msgpack
 
 from paceline.errors import StoreError
 from paceline.quota import DAY, MINUTE, SECOND
-from paceline.stores.base import Record
 
 FORMAT = 1  # of everything that a store writes
 MOST_COPIES = 4096
@@ -32,7 +31,7 @@ class Entry(NamedTuple):
     expires: int
     data: bytes  # empty for a record that is missing or was deleted
 
-    def outranks(self, found: "Entry", now: int) -> bool:
+    def outranks(self, found: Entry, now: int) -> bool:
         """Whether a store that has `found` in place of this entry has lost something that still matters."""
         if found.revision >= self.revision or now >= self.expires:
             return False
@@ -54,7 +53,7 @@ def newer_format(store: object, found: object) -> StoreError:
     )
 
 
-class Copy(Generic[Record]):
+class Copy[Record: Struct]:
     """`record` is `best` decoded, and `best` is `stored` unless the store has lost it."""
 
     __slots__ = ("best", "record", "stored")
@@ -64,7 +63,7 @@ class Copy(Generic[Record]):
         self.record = record
 
 
-class Copies(Generic[Record]):
+class Copies[Record: Struct]:
     """An update is `take`, `learn` for each copy that is out of date, a change, `writes`, and `commit`.
 
     The store's lock guards all of it. Records that were taken but not committed are decoded afresh by the next `take`.

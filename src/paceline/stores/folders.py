@@ -6,6 +6,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+lazy from tempfile import gettempdir
+
+lazy from platformdirs import user_state_path
 
 MOUNTS = Path("/proc/self/mounts")
 NETWORK_FILE_SYSTEMS = re.compile(r"nfs\d?|cifs|smb.*|9p|virtiofs|afs|ceph|lustre|gpfs|beegfs|fuse\.(?!.*overlay).*")
@@ -56,8 +59,6 @@ def is_on_network(path: Path) -> bool:
 
 
 def _platform_folder() -> Path:
-    from platformdirs import user_state_path
-
     try:
         return user_state_path("paceline", appauthor=False)
     except RuntimeError:  # a user with no home, as in some containers
@@ -73,8 +74,6 @@ def _make_platform_folder() -> Path:
 
 
 def _make_temporary_folder() -> Path:
-    from tempfile import gettempdir
-
     user = os.geteuid() if hasattr(os, "geteuid") else None  # Windows gives each user a temporary folder of their own
     folder = Path(gettempdir(), "paceline" if user is None else f"paceline-{user}")
     folder.mkdir(mode=0o700, exist_ok=True)

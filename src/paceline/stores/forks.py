@@ -4,8 +4,8 @@ import os
 import threading
 from weakref import WeakSet
 
-_stores: "WeakSet[ForkSafe]" = WeakSet()
-_paused: "list[ForkSafe]" = []
+_stores: WeakSet[ForkSafe] = WeakSet()
+_paused: list[ForkSafe] = []
 registry_lock = threading.RLock()  # held while a store is opened, and across a fork
 
 

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
 
-from paceline.stores.base import Record, Result, Store, StoreBusyError
+from msgspec import Struct
+
+from paceline.stores.base import Store, StoreBusyError
 from paceline.stores.forks import ForkSafe
 
 
-class MemoryStore(ForkSafe, Store[Record]):
+class MemoryStore[Record: Struct](ForkSafe, Store[Record]):
     """Keeps no second copy of a record, so a change that is interrupted stays as far as it got."""
 
     shared = False
@@ -21,7 +23,9 @@ class MemoryStore(ForkSafe, Store[Record]):
     def __str__(self) -> str:
         return "memory"
 
-    def update(self, keys: tuple[str, ...], change: Callable[[list[Record]], Result], patience: float) -> Result:
+    def update[Result](
+        self, keys: tuple[str, ...], change: Callable[[list[Record]], Result], patience: float
+    ) -> Result:
         lock, records = self._lock, self._records
         if not lock.acquire(True, patience if patience > 0 else 0):
             raise StoreBusyError("Another thread of this process is holding the ledger in memory.")

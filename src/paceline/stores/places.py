@@ -7,11 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from paceline.errors import InputError
-from paceline.stores.base import Record, Store
+from paceline.stores.base import Store
 from paceline.stores.folders import named_folder, usable_folders
 from paceline.stores.forks import registry_lock
 from paceline.stores.memory import MemoryStore
+lazy from paceline.stores.sqlite import SqliteStore, UnwritableError
 
 FILE_NAME = "ledger.sqlite"
 REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+unix")
@@ -23,7 +26,9 @@ log = logging.getLogger("paceline")
 _open: dict[tuple[object, type], Store[Any]] = {}
 
 
-def open_store(where: str | os.PathLike[str] | None, record_type: type[Record], create: bool = True) -> Store[Record]:
+def open_store[Record: Struct](
+    where: str | os.PathLike[str] | None, record_type: type[Record], create: bool = True
+) -> Store[Record]:
     """This process's one store for a place. None means $PACELINE_STORE, else a SQLite file in the state folder.
 
     A reader passes `create=False`, since a file that it mistyped would be made, and shown as empty.
@@ -53,16 +58,16 @@ def open_store(where: str | os.PathLike[str] | None, record_type: type[Record], 
     return _file(where, record_type, create)
 
 
-def _once(place: object, record_type: type[Record], make: Callable[[], Store[Record]]) -> Store[Record]:
+def _once[Record: Struct](place: object, record_type: type[Record], make: Callable[[], Store[Record]]) -> Store[Record]:
     with registry_lock:
         if (place, record_type) not in _open:
             _open[place, record_type] = make()
         return _open[place, record_type]
 
 
-def _file(where: str | os.PathLike[str], record_type: type[Record], create: bool = True) -> Store[Record]:
-    from paceline.stores.sqlite import SqliteStore
-
+def _file[Record: Struct](
+    where: str | os.PathLike[str], record_type: type[Record], create: bool = True
+) -> Store[Record]:
     path = Path(os.path.realpath(os.path.expanduser(where)))
     if os.path.isdir(path):
         raise InputError(f"The store {path} is a folder. Name a file, such as {path / FILE_NAME}.")
@@ -71,7 +76,7 @@ def _file(where: str | os.PathLike[str], record_type: type[Record], create: bool
     return _once(path, record_type, lambda: SqliteStore(path, record_type))
 
 
-def _redis(url: str, record_type: type[Record]) -> Store[Record]:
+def _redis[Record: Struct](url: str, record_type: type[Record]) -> Store[Record]:
     try:
         from paceline.stores.redis import RedisStore
     except ModuleNotFoundError as error:
@@ -79,10 +84,8 @@ def _redis(url: str, record_type: type[Record]) -> Store[Record]:
     return _once(url, record_type, lambda: RedisStore(url, record_type))
 
 
-def _default(record_type: type[Record]) -> Store[Record]:
+def _default[Record: Struct](record_type: type[Record]) -> Store[Record]:
     """Moves on only from a place that cannot be written. To leave a damaged ledger would be to forget what it holds."""
-    from paceline.stores.sqlite import UnwritableError
-
     for folder in usable_folders():
         try:
             return _file(folder / FILE_NAME, record_type)

@@ -15,10 +15,11 @@ from pathlib import Path
 from random import uniform
 from typing import Any
 
+from msgspec import Struct
 from redis.exceptions import NoScriptError
 
 from paceline.quota import MILLISECOND, SECOND
-from paceline.stores.base import Record, Result, Store, StoreBusyError, StoreDoubtError
+from paceline.stores.base import Store, StoreBusyError, StoreDoubtError
 from paceline.stores.copies import FORMAT, MISSING, Copies, Copy, Entry, newer_format, tombstone
 from paceline.stores.forks import ForkSafe
 from paceline.stores.redis_link import RedisLink
@@ -45,7 +46,7 @@ DOUBT_LASTS = 10 * SECOND  # how long to ask after a write whose reply was lost
 SHORTEST_TURN = 20 * MILLISECOND
 
 
-class RedisStore(ForkSafe, Store[Record]):
+class RedisStore[Record: Struct](ForkSafe, Store[Record]):
     remote = True
 
     def __init__(self, url: str, record_type: type[Record]) -> None:
@@ -57,7 +58,9 @@ class RedisStore(ForkSafe, Store[Record]):
     def __str__(self) -> str:
         return self._link.name
 
-    def update(self, keys: tuple[str, ...], change: Callable[[list[Record]], Result], patience: float) -> Result:
+    def update[Result](
+        self, keys: tuple[str, ...], change: Callable[[list[Record]], Result], patience: float
+    ) -> Result:
         deadline, tries, turn = time.monotonic() + patience, 0, 0
         if not self._lock.acquire(True, max(patience, 0)):
             raise StoreBusyError(f"Redis at {self} is slow to answer. Check the server, and the network to it.")

@@ -30,7 +30,7 @@ class RedisLink:
             self._pool = ConnectionPool.from_url(url, **DEFAULTS)
             self._pool.connection_kwargs["decode_responses"] = False
             self.renew()
-        except (ValueError, TypeError, exceptions.RedisError):
+        except ValueError, TypeError, exceptions.RedisError:
             raise InputError(
                 "The Redis URL cannot be read. Write redis://[user:password@]host[:port][/database number], with "
                 "rediss:// for TLS, or unix:///path. Options are redis-py's. Percent-encode / ? # and @ in a password."

@@ -12,9 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from random import random
 
+from msgspec import Struct
+
 from paceline.errors import StoreError
 from paceline.quota import HOUR
-from paceline.stores.base import Record, Result, Store, StoreBusyError
+from paceline.stores.base import Store, StoreBusyError
 from paceline.stores.copies import FORMAT, MISSING, Copies, Entry, newer_format, tombstone
 from paceline.stores.folders import is_on_network, make_private
 from paceline.stores.forks import ForkSafe
@@ -44,7 +46,7 @@ class UnwritableError(StoreError):
     """No ledger can be kept in this place, as opposed to one that is there but in trouble."""
 
 
-class SqliteStore(ForkSafe, Store[Record]):
+class SqliteStore[Record: Struct](ForkSafe, Store[Record]):
     def __init__(self, path: Path, record_type: type[Record]) -> None:
         super().__init__()
         self.path = path
@@ -60,7 +62,9 @@ class SqliteStore(ForkSafe, Store[Record]):
     def __str__(self) -> str:
         return str(self.path)
 
-    def update(self, keys: tuple[str, ...], change: Callable[[list[Record]], Result], patience: float) -> Result:
+    def update[Result](
+        self, keys: tuple[str, ...], change: Callable[[list[Record]], Result], patience: float
+    ) -> Result:
         def transaction(cursor: sqlite3.Cursor) -> Result:
             copies, execute = self._copies, cursor.execute
             execute("BEGIN IMMEDIATE")
@@ -94,7 +98,7 @@ class SqliteStore(ForkSafe, Store[Record]):
         entry = tombstone(time.time_ns())
         self._patiently(lambda cursor: cursor.execute(REPLACE, (key, entry.expires // HOUR, *entry)), COMMAND_PATIENCE)
 
-    def _patiently(self, work: Callable[[sqlite3.Cursor], Result], patience: float) -> Result:
+    def _patiently[Result](self, work: Callable[[sqlite3.Cursor], Result], patience: float) -> Result:
         """Try until no other thread or process is in the way. SQLite's own busy wait sleeps for far too long."""
         now = time.monotonic()
         deadline, nap = now + patience, LONGEST_NAP / 16

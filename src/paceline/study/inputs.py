@@ -8,7 +8,7 @@ from paceline.profiles_file import find_profile
 from paceline.providers.profiles import Profile
 from paceline.quota import Cap
 
-Limits = str | Cap | Iterable[str | Cap] | None
+type Limits = str | Cap | Iterable[str | Cap] | None
 
 MAX_TOKENS = 10**9
 

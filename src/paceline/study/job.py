@@ -59,7 +59,7 @@ class Job(Struct, frozen=True):
         instruction_tokens: int = 0,
         model: str = "",
         base_url: str = "",
-    ) -> "Job":
+    ) -> Job:
         """The requests in a JSONL `file`, as `paceline run` reads it, or `jobs` calls with `tokens` of input each.
 
         With neither `output_tokens` nor `max_tokens`, `tokens` is all that such a call uses.
@@ -93,7 +93,7 @@ class Job(Struct, frozen=True):
         base_url: str = "",
         output_tokens: int | None = None,
         survey: bool = False,
-    ) -> "Job":
+    ) -> Job:
         """Read the rows once. Of `base_url` only the host matters: it tells how the provider charges.
 
         With `survey`, also look for what the rows have in common, so that a plan can say which switch would help.
@@ -114,11 +114,11 @@ class Job(Struct, frozen=True):
         guessed = output_tokens is None and any(size.output for size in sizes)
         return Job(sizes, [], order, lines, output_guessed=guessed, survey=found).with_rows(order, lines)
 
-    def with_rows(self, order: Sequence[int], lines: Sequence[int]) -> "Job":
+    def with_rows(self, order: Sequence[int], lines: Sequence[int]) -> Job:
         counts = Counter(order)
         return replace(self, order=order, lines=lines, counts=[counts[place] for place in range(len(self.sizes))])
 
-    def at_density(self, chars_per_token: float) -> "Job":
+    def at_density(self, chars_per_token: float) -> Job:
         """For text that a tokenizer cuts finer or coarser than prose."""
         if not 0.1 <= chars_per_token <= 100:
             raise InputError(f"`chars_per_token` must be a number from 0.1 to 100, not {chars_per_token!r}.")
@@ -129,7 +129,7 @@ class Job(Struct, frozen=True):
 
         return self.resized(recount)
 
-    def resized(self, change: Callable[[Size], Size]) -> "Job":
+    def resized(self, change: Callable[[Size], Size]) -> Job:
         return replace(self, sizes=[change(size) for size in self.sizes])
 
 

@@ -31,7 +31,7 @@ class Lot(Struct, frozen=True, gc=False):
         return int.from_bytes(fields, "little")
 
     @staticmethod
-    def unpack(packed: int) -> "Lot":
+    def unpack(packed: int) -> Lot:
         fields = _FIELDS.unpack(packed.to_bytes(_FIELDS.size, "little"))
         return Lot(Cost(*fields[:_UNITS]), Cost(*fields[_UNITS:-_UNITS]), Cost(*fields[-_UNITS:]))
 
@@ -63,7 +63,7 @@ class Line:
         share: int = getattr(cost, cap.unit)
         return cap.amount * len(self) / share if share else inf
 
-    def sample(self, count: int, lead_in: int) -> "Line":
+    def sample(self, count: int, lead_in: int) -> Line:
         """`count` calls from all along the line, in order, after the last `lead_in` of them."""
         if len(self.lots) == 1:
             return Line(self.lots, range(lead_in + count), self.packed)

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from matplotlib.axes import Axes
 
 from paceline.errors import InputError
 from paceline.profiles_file import find_profile
@@ -14,9 +16,6 @@ from paceline.study.planning import Plan
 from paceline.study.simulation import Simulation
 from paceline.study.strategies import STRATEGIES
 from paceline.study.wording import spell_seconds
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 COLOURS = ("#D55E00", "#E69F00", "#CC79A7", "#56B4E9", "#009E73", "#0072B2")  # told apart by colour-blind eyes too
 GREY = "#666666"
@@ -117,7 +116,7 @@ def plot_ranking(plans: Sequence[Plan], path: Path) -> None:
 
 
 @contextmanager
-def _figure(path: Path, title: str, rows: int = 1, columns: int = 1, height: float = 4.4) -> Iterator[list["Axes"]]:
+def _figure(path: Path, title: str, rows: int = 1, columns: int = 1, height: float = 4.4) -> Iterator[list[Axes]]:
     if (kind := path.suffix.lower()[1:]) not in ("png", "svg"):
         raise InputError(f"A plot's file must end in .png or .svg, and {path} does not.")
     try:
@@ -150,7 +149,7 @@ def _outcome(run: Simulation) -> str:
     return f"{spell_seconds(run.elapsed_ms / 1000)}, {run.wasted_calls:,} wasted" + ", gave up" * bool(run.gave_up)
 
 
-def _finish_bars(axes: "Axes", label: str) -> None:
+def _finish_bars(axes: Axes, label: str) -> None:
     axes.invert_yaxis()
     axes.margins(x=0.25)
     axes.set_xlabel(label)

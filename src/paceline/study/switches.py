@@ -34,8 +34,8 @@ def switched(job: Job, caps: Sequence[Cap]) -> Iterator[tuple[str, str, Job]]:
         )
         yield "--reuse-prefix", change, _job_of(sizes)
     prompts = [size.request.prompt for size in job.sizes]
-    least = ceil(max(map(mul, map(prompts.__getitem__, job.order), survey.least)))  # that every row can be cut to
-    limit = _round_up(max(least, sum(map(mul, prompts, job.counts)) // (2 * len(job))))
+    least = ceil(max(map(mul, map(prompts.__getitem__, job.order), survey.least, strict=True)))  # every row fits it
+    limit = _round_up(max(least, sum(map(mul, prompts, job.counts, strict=True)) // (2 * len(job))))
     if longer := sum(count for prompt, count in zip(prompts, job.counts, strict=True) if prompt > limit):
         trimmed = job.resized(lambda size: _within(size, limit))
         yield f"--trim {limit}", f"drop the oldest turns of {longer:,} rows", trimmed

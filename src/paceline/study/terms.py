@@ -44,7 +44,7 @@ class Terms(Struct, frozen=True):
     def setting(self, group: str | None) -> Setting:
         """For one group's calls, or with None for the account's."""
         pools = self.meters.values() if group is None else [self.meters.get(group, ())]
-        return Setting(self.start, self.latency, [meter for meters in pools for meter in meters])
+        return Setting(self.start, self.latency, [*meters for meters in pools])
 
     def lot(self, size: Size) -> Lot:
         request, cached = size.request, self._cached(size)

@@ -7,15 +7,14 @@ import sys
 import urllib.request
 from collections.abc import Callable, Coroutine
 from functools import cached_property, lru_cache
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
+lazy import uvloop
 
 from paceline.governor.exchange import Outgoing, Reply, Wire
-
-Result = TypeVar("Result")
 
 WIRE_ERRORS = (aiohttp.ClientError, TimeoutError)  # all that `send` and a reply's `chunk` raise for a failed call
 _BEFORE_SENDING = (
@@ -28,12 +27,10 @@ _BEFORE_SENDING = (
 _DECODED = ("gzip", "deflate", "br", "zstd")
 
 
-def run_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def run_loop[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
     """`asyncio.run`, on uvloop where it exists."""
     if sys.platform == "win32":
         return asyncio.run(coroutine)
-    import uvloop
-
     return uvloop.run(coroutine)
 
 

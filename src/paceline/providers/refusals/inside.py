@@ -22,7 +22,7 @@ def error_inside(body: bytes) -> bytes | None:
     try:
         error = _error_in(msgspec.json.decode(body[body.find(b"{") : body.rfind(b"}") + 1]))
         return msgspec.json.encode({"error": error}) if error else None
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         return None
 
 

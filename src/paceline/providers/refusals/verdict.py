@@ -18,7 +18,7 @@ _QUOTED = re.compile(r"""(?<!\w)(['"`])[^'"`\n]{1,200}\1""")
 _LONGEST_SHORT_WINDOW = 15 * MINUTE
 _MOST_LIKELY_REQUESTS = 10_000  # a larger limit that names no unit may well be on tokens
 
-Verdict = tuple[Kind, str]
+type Verdict = tuple[Kind, str]
 
 
 def classify(
