@@ -81,10 +81,19 @@ def test_it_reads_a_pipe_and_outlives_the_reader_of_its_reports(job):
     assert (process.returncode, len(job.results())) == (1, 3)
 
 
-def test_standard_output_cannot_be_the_output(job, capsys):
-    job.write(job.rows(1)).output = "/dev/stdout"
+@pytest.mark.parametrize("output", ["/dev/stdout", "-"])
+def test_standard_output_cannot_be_the_output(job, capsys, output):
+    job.write(job.rows(1)).output = output
     assert main(job.arguments()) == 2
     assert "standard output" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["--max-cost", "--concurrency", "--trim"])
+@pytest.mark.parametrize("word", ["null", "None"])
+def test_a_missing_value_does_not_lift_a_bound(job, capsys, option, word):
+    assert main(job.write(job.rows(1)).arguments(option, word)) == 2
+    assert option in capsys.readouterr().err
+    assert not job.sent()
 
 
 def test_the_summary_shows_what_a_switch_saved(job, capsys):

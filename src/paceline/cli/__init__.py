@@ -3,9 +3,9 @@
 import os
 import sys
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, ArgumentCollection, CycloptsError
 
-from paceline.errors import PacelineError
+from paceline.errors import InputError, PacelineError
 
 COMMANDS = {
     "demo": "Run one job against the sandbox, unpaced and then paced.",
@@ -25,8 +25,17 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 
 
+def _refuse_nulls(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    """The parser reads `none` and `null` as "not given", so a script's `--max-cost null` would lift the cap."""
+    for argument in arguments:
+        for word in (token.value for token in argument.tokens):
+            if word.lower() in ("none", "null") and argument.convert() is None:
+                raise InputError(f"{argument.name} cannot be {word!r}. Give it a value, or leave it out.")
+
+
 def main(arguments: list[str] | None = None) -> int:
-    app = App(name="paceline", help="Run calls to a rate-limited API at the fastest pace its quota allows.")
+    purpose = "Run calls to a rate-limited API at the fastest pace its quota allows."
+    app = App(name="paceline", help=purpose, config=_refuse_nulls)
     for order, (name, summary) in enumerate(COMMANDS.items()):
         app.command(f"paceline.cli.{name}:command", name=name, help=summary, sort_key=order, version_flags=[])
     try:

@@ -72,6 +72,8 @@ def _summary(gateway: Gateway) -> str:
     parts.append(f"{tally.refusals.total():,} refused by the provider")
     if turned_away := tally.total("turned_away"):
         parts.append(f"{turned_away:,} given up for lack of quota")
+    if hung_up := tally.total("hung_up"):
+        parts.append(f"{hung_up:,} timed out or cancelled by the program")
     parts.append(f"longest wait {spell_duration(round(tally.longest_wait * 100) * SECOND // 100)}")
     saved = [f"Saved by {one}." for one in gateway.saved.saved()]
     return "\n".join([", ".join(parts) + ".", *saved, gateway.saved.advice]).rstrip()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from paceline.cli.shared import Count, Json, Limits, Share, StoreUrl, Switch, print_json, print_table
+from paceline.cli.shared import Count, Json, Limits, Share, StoreUrl, Switch, or_standard_input, print_json, print_table
 from paceline.errors import InputError
 from paceline.governor.status import read_status
 from paceline.profiles_file import find_profile
@@ -25,7 +25,7 @@ def command(
     limits: Limits = None,
     jobs: Count = None,
     tokens: Count = None,
-    file: Path | None = None,
+    file: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
     output_tokens: Count = None,
     max_tokens: Count = None,
     instruction_tokens: int = 0,
@@ -55,7 +55,7 @@ def command(
     tokens
         The input tokens of each.
     file
-        A JSONL file of requests, as `paceline run` takes, in place of --jobs and --tokens.
+        A JSONL file of requests, as `paceline run` takes, in place of --jobs and --tokens; - for standard input.
     output_tokens
         The tokens of a usual answer.
     max_tokens
@@ -89,7 +89,7 @@ def command(
     job = Job.described(
         jobs,
         tokens,
-        file,
+        file and or_standard_input(file),
         output_tokens=output_tokens,
         max_tokens=max_tokens,
         instruction_tokens=instruction_tokens,

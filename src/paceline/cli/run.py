@@ -25,6 +25,7 @@ from paceline.cli.shared import (
     Switch,
     collect_garbage_less,
     console,
+    or_standard_input,
     print_json,
 )
 from paceline.errors import InputError
@@ -116,7 +117,7 @@ def command(
         savings=saving.savings(),
         on_progress=display,
     )
-    with Batch("/dev/stdin" if str(requests) == "-" else requests, output, options) as batch:
+    with Batch(or_standard_input(requests), output, options) as batch:
         summary = batch.summary
         forecast = _forecast(batch, options, advice=dry_run and not options.savings)
         if dry_run and json:
@@ -140,10 +141,12 @@ def command(
 
 def _check_is_no_stream(output: Path) -> None:
     """The summary would be written over the first answers."""
+    is_stream = str(output) == "-"
     for descriptor in (1, 2):
         with suppress(OSError):
-            if os.path.samestat(output.stat(), os.fstat(descriptor)):
-                raise InputError("The output cannot be standard output or error: it is read back to resume.")
+            is_stream |= os.path.samestat(output.stat(), os.fstat(descriptor))
+    if is_stream:
+        raise InputError("The output cannot be standard output or error: it is read back to resume.")
 
 
 def _forecast(batch: Batch, options: Options, advice: bool) -> Plan | None:

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -33,6 +34,10 @@ Share = Annotated[float, Parameter(name="--share", help="The part of each limit 
 StoreUrl = Annotated[
     str | None, Parameter(name="--store", help="Where the ledger lives: 'memory', a SQLite file or a redis:// URL.")
 ]
+
+
+def or_standard_input(path: Path) -> Path:
+    return Path("/dev/stdin") if str(path) == "-" else path
 
 
 def console(*, stderr: bool = False) -> Console:
