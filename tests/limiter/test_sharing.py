@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from contextlib import contextmanager
 import pytest
 from stores.records import in_children
 
-from paceline import Limiter, forget, read_status
+from paceline import InputError, Limiter, forget, read_status
 
 NAMES = pytest.mark.parametrize("name", [None, "shared"], ids=["memory", "sqlite"])
 
@@ -162,3 +163,33 @@ def test_a_spent_day_is_still_spent_after_a_restart_and_slots_are_free(home, tmp
     machine = {"HOME": str(tmp_path / home), "TMPDIR": str(tmp_path)}
     runs = [subprocess.run([sys.executable, "-c", program], env=machine, capture_output=True) for _ in range(3)]
     assert [(run.stdout + run.stderr).strip() for run in runs] == [b"True", b"True", b"False"]
+
+
+WORKER_KEEPS_ITS_PERMIT = """
+import multiprocessing, sys
+from paceline import Limiter
+
+def work(limiter):
+    global permit
+    permit = limiter.try_acquire()
+
+if __name__ == "__main__":
+    limiter = Limiter(["1 concurrent", "2 requests/day"], name="workers")
+    worker = multiprocessing.get_context(sys.argv[1]).Process(target=work, args=(limiter,))
+    worker.start()
+    worker.join()
+    print(worker.exitcode, [limiter.try_acquire() is not None for _ in range(2)])
+"""
+
+
+@pytest.mark.parametrize("method", ["forkserver", "spawn", "fork"])
+def test_a_worker_shares_the_limiter_that_it_is_given_and_frees_its_slot_at_exit(tmp_path, method):
+    (program := tmp_path / "program.py").write_text(WORKER_KEEPS_ITS_PERMIT)
+    ran = subprocess.run([sys.executable, "-W", "error", program, method], capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr) == ("0 [True, False]\n", "")
+
+
+@pytest.mark.parametrize("options", [{}, {"name": "own", "store": "memory"}])
+def test_a_limiter_in_memory_cannot_go_to_another_process(options):
+    with pytest.raises(InputError, match="whole quota"):
+        pickle.dumps(Limiter("1 request/day", **options))

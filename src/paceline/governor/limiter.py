@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from os import PathLike
 from typing import Self
 
@@ -44,6 +45,17 @@ class Limiter:
         self._span, self._on_wait = span_of(max_wait), listener(on_wait)
         place = open_store(store, Book) if name else MemoryStore(Book)
         self._gate = Gate(place, Terms(key_of("limiter", name) if name else "the limiter", caps), clock)
+        where = getattr(place, "path", store)  # the file itself, since a worker may start in another folder
+        self._twin = partial(Limiter, caps, name=name, store=where, max_wait=max_wait, on_wait=on_wait)
+
+    def __reduce__(self) -> tuple[Callable[[], Limiter], tuple[()]]:
+        """Passed to another process, it draws on the same quota there."""
+        if not self._gate.store.shared or self._gate.clock is not REAL_TIME:
+            raise InputError(
+                "A Limiter in memory or in virtual time cannot go to another process: each would spend the whole "
+                "quota. Give it a name, so that they share one: Limiter(..., name='emails')."
+            )
+        return self._twin, ()
 
     def acquire(
         self,

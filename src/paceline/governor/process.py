@@ -31,6 +31,8 @@ def _gates() -> list[Gate]:
 
 def _after_fork() -> None:
     """The child has none of its parent's threads, and its parent's calls are not its own."""
+    with suppress(AttributeError, RuntimeError):  # a `multiprocessing` worker is about to clear the `atexit` handlers
+        threading._register_atexit(atexit.register, _close_all)  # type: ignore[attr-defined]
     gates = _gates()
     GATES.clear()
     for gate in gates:
@@ -51,7 +53,5 @@ def _close_all() -> None:
             gate.close()
 
 
-with suppress(AttributeError, RuntimeError):  # a `multiprocessing` worker skips `atexit`, but not this
-    threading._register_atexit(square_up_all)  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

@@ -20,6 +20,7 @@ from paceline.savings.background import Writer
 from paceline.stores import state_folder
 from paceline.stores.folders import is_on_network, make_private
 from paceline.stores.forks import ForkSafe
+from paceline.stores.sqlite import connect
 
 FILE_NAME = "cache.sqlite"
 FORMAT = 1
@@ -155,7 +156,7 @@ class Shelf(ForkSafe):
         with suppress(FileExistsError):
             self.path.touch(mode=0o600, exist_ok=False)
         self._inode = self.path.stat().st_ino
-        db = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
+        db = connect(self.path)
         try:
             db.execute("PRAGMA synchronous = OFF")
             version = db.execute("PRAGMA user_version").fetchone()[0]

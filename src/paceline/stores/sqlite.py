@@ -46,6 +46,17 @@ class UnwritableError(StoreError):
     """No ledger can be kept in this place, as opposed to one that is there but in trouble."""
 
 
+class _Connection(sqlite3.Connection):
+    def __del__(self) -> None:
+        """It stays open for as long as the process runs, which is no leak to warn of."""
+        self.close()
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Its owner does the waiting, the transactions and the locking between threads."""
+    return sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection)
+
+
 class SqliteStore[Record: Struct](ForkSafe, Store[Record]):
     def __init__(self, path: Path, record_type: type[Record]) -> None:
         super().__init__()
@@ -170,7 +181,7 @@ class SqliteStore[Record: Struct](ForkSafe, Store[Record]):
         self._file = self.path.stat()
         if not (self.path.is_file() and os.access(self.path, os.R_OK | os.W_OK)):
             raise PermissionError(errno.EACCES, "not a file that this user may change")
-        cursor = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False).cursor()
+        cursor = connect(self.path).cursor()
         try:
             cursor.execute("PRAGMA synchronous = OFF")
             self._check_format(cursor)
