@@ -20,6 +20,7 @@ from array import array
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 import uvloop
 
@@ -101,16 +102,24 @@ def finish(process):
     return used.ru_utime + used.ru_stime, used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def speed(folder):
-    ours, theirs, rates = Trial(folder, 20_000), Trial(folder, 4_000), []
-    for name, trial, start in [
-        ("paceline run", ours, ours.run),
-        ("AsyncOpenAI", theirs, lambda: theirs.start("-c", BARE_SDK, theirs.input, theirs.url)),
-    ]:
-        seconds, _ = finish(start())
-        assert len(trial.seen) == trial.rows
-        rates.append(trial.rows / (trial.last - trial.first))
-        print(f"{name:13} {rates[-1]:7,.0f} calls/s, {seconds / trial.rows * 1e6:6,.0f} µs of processor for each")
+def rate_and_cost(trial, process):
+    seconds, _ = finish(process)
+    assert len(trial.seen) == trial.rows
+    return trial.rows / (trial.last - trial.first), seconds / trial.rows * 1e6
+
+
+def speed(folder, rounds=5):
+    """They take turns, so that a noisy machine slows both alike."""
+    results = {"paceline run": [], "AsyncOpenAI": []}
+    for _ in range(rounds):
+        ours, theirs = Trial(folder, 20_000), Trial(folder, 4_000)
+        results["paceline run"].append(rate_and_cost(ours, ours.run()))
+        results["AsyncOpenAI"].append(rate_and_cost(theirs, theirs.start("-c", BARE_SDK, theirs.input, theirs.url)))
+    rates = []
+    for name, measured in results.items():
+        rate, cost = map(median, zip(*measured, strict=True))
+        print(f"{name:13} {rate:7,.0f} calls/s, {cost:6,.0f} µs of processor for each")
+        rates.append(rate)
     print(f"{'ratio':13} {rates[0] / rates[1]:7.1f}")
 
 
