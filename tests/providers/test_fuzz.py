@@ -125,7 +125,7 @@ def test_a_response_that_cannot_be_read_reaches_the_caller_unchanged():
 
 
 @pytest.mark.parametrize("opening", [b"[", b'{"message":', b'{"content":', b'{"error":'])
-@pytest.mark.parametrize("depth", [400, 2000, 20_000, 400_000])
+@pytest.mark.parametrize("depth", [400, 900, 2000, 20_000, 400_000])
 def test_deep_nesting(opening, depth):
     body = opening * depth + b'"error"' + (b"]" if opening == b"[" else b"}") * depth
     reader = StreamReader()
