@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import IO
 
-from rich.console import Console
-lazy from rich.console import Group
+from rich.console import Console, Group
 lazy from rich.live import Live
 lazy from rich.progress_bar import ProgressBar
 lazy from rich.text import Text

@@ -2,7 +2,7 @@
 
 from paceline.quota.caps import NOTHING, PER_MODEL, Cap, Cost, Mechanism, Origin, Unit
 from paceline.quota.durations import DAY, HOUR, MILLISECOND, MINUTE, MONTH, SECOND, spell_duration
-from paceline.quota.grammar import parse_limit, parse_limits
+from paceline.quota.grammar import Limits, parse_limit, parse_limits
 from paceline.quota.ledger import Ledger, Shortfall, shortfall
 from paceline.quota.meters import Bucket, Meter, Window, open_meter, reopen_meter
 
@@ -19,6 +19,7 @@ __all__ = [
     "Cap",
     "Cost",
     "Ledger",
+    "Limits",
     "Mechanism",
     "Meter",
     "Origin",

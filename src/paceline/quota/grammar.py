@@ -43,6 +43,8 @@ _LIMIT = rf"""
 """
 _EXAMPLES = "'20 requests/min', '20rpm', '1.5M input tokens/min bucket', '1k requests/day calendar UTC', '8 concurrent'"
 
+type Limits = str | Cap | Iterable[str | Cap] | None
+
 
 def parse_limit(text: str) -> Cap:
     """Read one limit, whatever its case and spacing, or raise InputError with a right example."""
@@ -76,7 +78,7 @@ def parse_limit(text: str) -> Cap:
     return Cap(unit, int(amount), window, mechanism, model=model)
 
 
-def parse_limits(limits: str | Cap | Iterable[str | Cap] | None) -> tuple[Cap, ...]:
+def parse_limits(limits: Limits) -> tuple[Cap, ...]:
     """Read one limit or several, dropping repeats."""
     several = [limits] if isinstance(limits, str | Cap | int | float) else limits or ()
     return tuple(dict.fromkeys(limit if isinstance(limit, Cap) else parse_limit(limit) for limit in several))

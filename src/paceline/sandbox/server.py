@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from typing import Any, Self, get_args
@@ -15,14 +15,13 @@ from msgspec import Struct
 
 from paceline.errors import InputError
 from paceline.providers.model import Rule
-from paceline.quota import SECOND, Cap, parse_limits
+from paceline.quota import SECOND, Limits, parse_limits
 from paceline.sandbox import answers, signals
 from paceline.sandbox.account import Account
 from paceline.sandbox.calls import Call, api_at, read_call
 from paceline.sandbox.prefixes import PrefixCache
 from paceline.sandbox.signals import Family
 
-type Limits = str | Cap | Iterable[str | Cap] | None
 type HeaderFields = Mapping[str, str] | Sequence[tuple[str, str]]
 
 MAX_BODY = 32 * 2**20

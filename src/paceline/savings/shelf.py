@@ -18,7 +18,7 @@ from paceline.errors import StoreError
 from paceline.providers.model import Usage
 from paceline.savings.background import Writer
 from paceline.stores import state_folder
-from paceline.stores.folders import is_on_network, make_private
+from paceline.stores.folders import is_on_network, private_file
 from paceline.stores.forks import ForkSafe
 from paceline.stores.sqlite import connect
 
@@ -152,10 +152,7 @@ class Shelf(ForkSafe):
             if self._connection and self.path.stat().st_ino == self._inode:
                 return self._connection
         self._disconnect()
-        make_private(self.path.parent)
-        with suppress(FileExistsError):
-            self.path.touch(mode=0o600, exist_ok=False)
-        self._inode = self.path.stat().st_ino
+        self._inode = private_file(self.path).st_ino
         db = connect(self.path)
         try:
             db.execute("PRAGMA synchronous = OFF")

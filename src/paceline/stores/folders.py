@@ -45,6 +45,14 @@ def make_private(folder: Path) -> None:
         missing.mkdir(mode=0o700, exist_ok=True)
 
 
+def private_file(path: Path) -> os.stat_result:
+    """The status of a file, which is first made, empty and for the owner alone, if it is missing."""
+    make_private(path.parent)
+    with suppress(FileExistsError):  # closing a file that SQLite has open would drop this process's locks on it
+        path.touch(mode=0o600, exist_ok=False)
+    return path.stat()
+
+
 def is_on_network(path: Path) -> bool:
     """Whether other machines may open this file too. Known for Linux mounts and Windows shares."""
     if path.drive.startswith("\\\\"):

@@ -18,7 +18,7 @@ from paceline.errors import StoreError
 from paceline.quota import HOUR
 from paceline.stores.base import Store, StoreBusyError
 from paceline.stores.copies import FORMAT, MISSING, Copies, Entry, newer_format, tombstone
-from paceline.stores.folders import is_on_network, make_private
+from paceline.stores.folders import is_on_network, private_file
 from paceline.stores.forks import ForkSafe
 
 APPLICATION_ID = int.from_bytes(b"PACE")
@@ -175,10 +175,7 @@ class SqliteStore[Record: Struct](ForkSafe, Store[Record]):
             return False
 
     def _connect(self) -> sqlite3.Cursor:
-        make_private(self.path.parent)
-        with suppress(FileExistsError):  # closing a file that SQLite has open would drop this process's locks on it
-            self.path.touch(mode=0o600, exist_ok=False)
-        self._file = self.path.stat()
+        self._file = private_file(self.path)
         if not (self.path.is_file() and os.access(self.path, os.R_OK | os.W_OK)):
             raise PermissionError(errno.EACCES, "not a file that this user may change")
         cursor = connect(self.path).cursor()

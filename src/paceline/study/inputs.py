@@ -1,14 +1,10 @@
 """The checks on what `plan` and `simulate` are given."""
 
-from collections.abc import Iterable
 from typing import get_args
 
 from paceline.errors import InputError
 from paceline.profiles_file import find_profile
 from paceline.providers.profiles import Profile
-from paceline.quota import Cap
-
-type Limits = str | Cap | Iterable[str | Cap] | None
 
 MAX_TOKENS = 10**9
 

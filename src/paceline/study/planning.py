@@ -15,11 +15,11 @@ from paceline.profiles_file import all_profiles
 from paceline.providers.charging import DEFAULT_RULE
 from paceline.providers.model import Rule
 from paceline.providers.profiles import Profile
-from paceline.quota import DAY, SECOND, Cap, Ledger, parse_limits
+from paceline.quota import DAY, SECOND, Cap, Ledger, Limits, parse_limits
 from paceline.quota.durations import calendar_end
 from paceline.study.advice import Advice, advise
 from paceline.study.forecast import Forecast
-from paceline.study.inputs import Limits, as_profile, check_amount, check_choice, check_count, no_limits
+from paceline.study.inputs import as_profile, check_amount, check_choice, check_count, no_limits
 from paceline.study.job import Job
 from paceline.study.packing import Packing, best_packing
 from paceline.study.terms import Terms, is_shared

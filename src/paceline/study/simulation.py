@@ -8,8 +8,20 @@ from msgspec.structs import replace
 from paceline.providers.charging import final
 from paceline.providers.model import Metering, Request, Usage
 from paceline.providers.profiles import USUAL_CELLS, Profile, cell_name
-from paceline.quota import DAY, HOUR, MILLISECOND, MINUTE, Cap, Cost, Ledger, Shortfall, parse_limits, spell_duration
-from paceline.study.inputs import MAX_TOKENS, Limits, as_profile, check_amount, check_choice, check_count, no_limits
+from paceline.quota import (
+    DAY,
+    HOUR,
+    MILLISECOND,
+    MINUTE,
+    Cap,
+    Cost,
+    Ledger,
+    Limits,
+    Shortfall,
+    parse_limits,
+    spell_duration,
+)
+from paceline.study.inputs import MAX_TOKENS, as_profile, check_amount, check_choice, check_count, no_limits
 from paceline.study.strategies import Strategy, StrategyName, open_strategy
 
 Minute = Literal["sliding", "bucket"]
